@@ -1,0 +1,1 @@
+"""spanjudge: scores LLM traffic as it arrives over OpenTelemetry."""

@@ -1,0 +1,1 @@
+"""The judges that rules ask, behind one protocol."""

@@ -1,0 +1,61 @@
+"""The protocol that every judge follows, and the three ways in which a call fails as a whole."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from rules_engine.errors import SpanjudgeError
+from rules_engine.rules.questions import Answer, Request
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What one call took. A figure that is not known is None, never 0."""
+
+    #: The model that answered, as the host names it.
+    model: str
+    latency_ms: int
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    #: Where the price came from.
+    priced_by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    #: One per question, in order. A chat request has one.
+    answers: tuple[Answer, ...]
+    usage: Usage
+    #: The judge's own output, for test runs.
+    raw: str = ""
+
+
+class JudgeError(SpanjudgeError):
+    """A call that gave no reply. The message is short and holds no secret."""
+
+
+class TryLater(JudgeError):
+    """A network fault, a deadline, a rate limit or overload."""
+
+    def __init__(self, message: str, wait_seconds: float | None = None) -> None:
+        #: Set when the whole connection should wait: the host's hint, or a default for a rate limit.
+        self.wait_seconds = wait_seconds
+        super().__init__(message)
+
+
+class ConnectionDown(JudgeError):
+    """A missing or refused key, or no credit. No call can work until that is mended."""
+
+
+class BadRequest(JudgeError):
+    """An unknown model, parameter or path. Repeating the call cannot help."""
+
+
+class Judge(Protocol):
+    def body(self, request: Request) -> dict[str, Any]:
+        """Exactly what `ask` would send. It does no I/O and holds no secret."""
+
+    async def ask(self, request: Request) -> Reply:
+        """Make one call, with no retry, within the connection's deadline. Raises only `JudgeError`."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Templates, rules, filters, sampling, caps, variables and verdicts. Nothing here does I/O."""
