@@ -1,0 +1,1 @@
+"""Spans as they arrive over OTLP, and the conversations that they hold."""

@@ -1,0 +1,105 @@
+"""OTLP attributes as plain Python values."""
+
+import base64
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue, KeyValueList
+
+from rules_engine.spans.text import as_text, clean_text
+
+
+class Attributes(Mapping[str, Any]):
+    """A read-only view that converts a value when it is read. Of two equal keys, the last wins."""
+
+    __slots__ = ("_pairs",)
+
+    def __init__(self, pairs: Iterable[KeyValue]) -> None:
+        self._pairs = {pair.key: pair for pair in pairs}
+        if "\x00" in "".join(self._pairs):
+            self._pairs = {clean_text(key): pair for key, pair in self._pairs.items()}
+
+    def __getitem__(self, key: str) -> Any:
+        return plain(self._pairs[key].value)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        pair = self._pairs.get(key)
+        return default if pair is None else plain(pair.value)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._pairs
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._pairs)
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def among(self, keys: frozenset[str]) -> frozenset[str]:
+        """Those of `keys` that are present."""
+        return keys.intersection(self._pairs)
+
+    def first(self, *keys: str) -> Any:
+        """The first of these attributes that is neither absent nor empty, else None."""
+        pairs = self._pairs
+        for key in keys:
+            if key in pairs and (value := plain(pairs[key].value)) is not None and value != "":
+                return value
+        return None
+
+    def text(self, *keys: str) -> str:
+        """Like `first`, as text: "" when there is none."""
+        value = self.first(*keys)
+        return "" if value is None else as_text(value)
+
+
+def plain(value: AnyValue) -> Any:
+    """A value that JSON can hold: bytes become base64, and NaN and the infinities their names."""
+    if text := value.string_value:  # the parser has already refused surrogates
+        return text.replace("\x00", "\ufffd") if "\x00" in text else text
+    match value.WhichOneof("value"):
+        case "string_value":
+            return ""
+        case "int_value":
+            return value.int_value
+        case "bool_value":
+            return value.bool_value
+        case "double_value":
+            number = value.double_value
+            if math.isfinite(number):
+                return number
+            return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
+        case "array_value":
+            return [plain(item) for item in value.array_value.values]
+        case "kvlist_value":
+            return {clean_text(pair.key): plain(pair.value) for pair in value.kvlist_value.values}
+        case "bytes_value":
+            return base64.b64encode(value.bytes_value).decode()
+    return None
+
+
+def key_values(values: Mapping[str, Any], levels: int) -> list[KeyValue]:
+    """The reverse of `Attributes`. What lies more than `levels` deep becomes JSON text."""
+    return [KeyValue(key=clean_text(str(key)), value=_any(value, levels)) for key, value in values.items()]
+
+
+def _any(value: Any, levels: int) -> AnyValue:
+    if value is None:
+        return AnyValue()
+    if isinstance(value, bool):
+        return AnyValue(bool_value=value)
+    if isinstance(value, int) and -(2**63) <= value < 2**63:
+        return AnyValue(int_value=value)
+    if isinstance(value, float):
+        return AnyValue(double_value=value)
+    if isinstance(value, bytes):
+        return AnyValue(bytes_value=value)
+    if levels and isinstance(value, Mapping):
+        return AnyValue(kvlist_value=KeyValueList(values=key_values(value, levels - 1)))
+    if levels and isinstance(value, list | tuple):
+        return AnyValue(array_value=ArrayValue(values=[_any(item, levels - 1) for item in value]))
+    return AnyValue(string_value=clean_text(as_text(value)))

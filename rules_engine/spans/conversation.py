@@ -1,0 +1,124 @@
+"""A conversation, and the sources that a template's variables take from it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rules_engine.spans.messages import Message, ToolCall, transcript
+from rules_engine.spans.text import as_text
+
+SOURCES = (
+    "query",
+    "history",
+    "input",
+    "generation",
+    "output",
+    "system",
+    "documents",
+    "context",
+    "tool_calls",
+)
+CONVENTIONS = ("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.system_instructions")
+
+_OUTPUT_SIDE = ("generation", "output", "tool_calls", "gen_ai.output.messages")
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    """What was said in a call, a trace or a session.
+
+    `messages` is the input, with any system messages where they were sent. `outputs` holds every choice,
+    and `reply` the one that is judged. `query` is the user's request, and `query_at` its place in
+    `messages`. The two faults say why a side is missing.
+    """
+
+    messages: tuple[Message, ...] = ()
+    reply: Message | None = None
+    outputs: tuple[Message, ...] = ()
+    query: str = ""
+    query_at: int = 0
+    system: str = ""
+    documents: tuple[str, ...] = ()
+    tool_results: tuple[str, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    input_fault: str = ""
+    output_fault: str = ""
+    awaits_logs: bool = False
+
+    @property
+    def has_content(self) -> bool:
+        return self.reply is not None or not all(message.is_empty for message in self.messages)
+
+    def source(self, name: str) -> str | None:
+        """The text of one of `SOURCES`, or None when it is absent or blank."""
+        text = self._source(name)
+        return text if text.strip() else None
+
+    def convention(self, name: str) -> Any | None:
+        """One of `CONVENTIONS` as structure, whatever the dialect. Each message also has `content`."""
+        match name:
+            case "gen_ai.input.messages":
+                return [message.as_convention() for message in self.messages] or None
+            case "gen_ai.output.messages":
+                return [message.as_convention() for message in self.outputs] or None
+            case "gen_ai.system_instructions" if self.system.strip():
+                return [{"type": "text", "content": self.system}]
+        return None
+
+    def why_missing(self, name: str) -> str:
+        """Why a source or convention has no value, as a sentence with no full stop."""
+        if name in _OUTPUT_SIDE:
+            if self.reply is None:
+                return self.output_fault or "the reply is empty"
+            if name == "tool_calls":
+                return "the reply has no tool calls"
+            return "the reply is only tool calls" if self.reply.tool_calls else "the reply has no text"
+        if self.input_fault:
+            return self.input_fault
+        match name:
+            case "query":
+                return "no user message has text"
+            case "history":
+                return "no turns come before the user's message"
+            case "system" | "gen_ai.system_instructions":
+                return "there is no system prompt"
+            case "documents" | "context":
+                return "there are no retrieved documents, no tool results and no system prompt"
+        return "the input has no text"
+
+    def _source(self, name: str) -> str:
+        match name:
+            case "query":
+                return self.query
+            case "history":
+                return transcript(m for m in self.messages[: self.query_at] if m.role != "system")
+            case "input":
+                turns = transcript(m for m in self.messages if m.role != "system")
+                if not turns or self.input_fault:
+                    return ""
+                return f"system: {self.system}\n{turns}" if self.system.strip() else turns
+            case "generation":
+                return self.reply.text if self.reply else ""
+            case "output":
+                calls = [f"[tool call] {call}" for call in self.reply.tool_calls] if self.reply else []
+                return "\n".join(filter(str.strip, [self._source("generation"), *calls]))
+            case "system":
+                return self.system
+            case "documents":
+                return _paragraphs(*self.documents, *self.tool_results) or self.system
+            case "context":
+                # A prompt often quotes the documents, which the judge need not read twice.
+                return _paragraphs(self.system, *self._unquoted_documents(), *self.tool_results)
+            case "tool_calls":
+                listed = [{"name": call.name, "arguments": call.arguments} for call in self.tool_calls]
+                return as_text(listed) if listed else ""
+        raise KeyError(name)
+
+    def _unquoted_documents(self) -> list[str]:
+        lines = set(self.system.splitlines())
+        return [text for text in self.documents if not lines.issuperset(text.splitlines())]
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(dict.fromkeys(text for text in texts if text.strip()))

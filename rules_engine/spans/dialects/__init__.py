@@ -1,0 +1,1 @@
+"""One module for each way in which instrumentations describe a model call."""

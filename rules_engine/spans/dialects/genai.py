@@ -1,0 +1,79 @@
+"""OpenTelemetry's GenAI conventions, current and older."""
+
+from rules_engine.spans import shapes
+from rules_engine.spans.content import Content
+from rules_engine.spans.dialects.dialect import Dialect
+from rules_engine.spans.events import take_conventions
+from rules_engine.spans.facts import Role
+from rules_engine.spans.inner_json import mapping, parse, unquote
+from rules_engine.spans.span import Span
+
+_ROLES: dict[str, Role] = {
+    "chat": "call",
+    "text_completion": "call",
+    "generate_content": "call",
+    "embeddings": "embedding",
+    "execute_tool": "tool",
+    "retrieval": "retriever",
+}
+_MESSAGES = ("gen_ai.input.messages", "gen_ai.output.messages")
+
+
+def role(span: Span) -> Role:
+    attributes = span.attributes
+    if operation := attributes.text("gen_ai.operation.name"):
+        return _ROLES.get(operation, "other")
+    # Hand-written spans often name no operation.
+    model = attributes.text("gen_ai.request.model")
+    if "embed" in model:
+        return "embedding"
+    if "gen_ai.agent.name" in attributes and not model:
+        return "other"
+    return "call" if model or any(key in attributes for key in _MESSAGES) else "other"
+
+
+def models(span: Span) -> tuple[str, str]:
+    return span.attributes.text("gen_ai.request.model"), span.attributes.text("gen_ai.response.model")
+
+
+def read(span: Span, role: Role, content: Content) -> None:
+    attributes = span.attributes
+    take_conventions(content, attributes)
+    content.take_tokens(
+        attributes.first("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
+        attributes.first("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
+    )
+    if role == "tool":
+        content.take_input(attributes.first("gen_ai.tool.call.arguments", "tool_arguments"))
+        content.take_tool_result(unquote(attributes.first("gen_ai.tool.call.result", "tool_response")))
+    elif role == "retriever" and not content.documents:
+        content.take_input(attributes.get("gen_ai.retrieval.query.text"))
+        content.documents = shapes.documents(parse(attributes.get("gen_ai.retrieval.documents")))
+    _read_pydantic_ai(span, content)
+
+
+def _read_pydantic_ai(span: Span, content: Content) -> None:
+    attributes = span.attributes
+    if not content.inputs and (run := shapes.request(parse(attributes.get("pydantic_ai.all_messages")))):
+        answered = run[-1].role == "assistant"
+        content.inputs = run[:-1] if answered else run
+        content.take_output(attributes.get("final_result"))
+        content.outputs = content.outputs or (run[-1:] if answered else [])
+    if not content.inputs and not content.system:  # a failed call has its instructions only here
+        parameters = mapping(attributes.get("model_request_parameters"))
+        content.system = shapes.text_of(parameters.get("instruction_parts"))
+
+
+DIALECT = Dialect(
+    name="genai",
+    markers=("gen_ai.operation.name", "gen_ai.request.model", *_MESSAGES),
+    role=role,
+    models=models,
+    read=read,
+    capture=(
+        "Set OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental and "
+        "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only in the application, "
+        "or send its log records here too"
+    ),
+    sends_logs=True,
+)

@@ -1,0 +1,50 @@
+"""The Langfuse SDKs, from version 3."""
+
+from rules_engine.spans import shapes
+from rules_engine.spans.content import Content
+from rules_engine.spans.dialects.dialect import Dialect
+from rules_engine.spans.facts import Role
+from rules_engine.spans.inner_json import mapping, parse
+from rules_engine.spans.span import STATUS_ERROR, Span
+
+_ROLES: dict[str, Role] = {
+    "generation": "call",
+    "embedding": "embedding",
+    "retriever": "retriever",
+    "tool": "tool",
+}
+
+
+def role(span: Span) -> Role:
+    return _ROLES.get(span.attributes.text("langfuse.observation.type").lower(), "other")
+
+
+def models(span: Span) -> tuple[str, str]:
+    model = span.attributes.text("langfuse.observation.model.name")
+    return model, "" if span.status_code == STATUS_ERROR else model
+
+
+def read(span: Span, role: Role, content: Content) -> None:
+    attributes = span.attributes
+    output = attributes.first("langfuse.observation.output", "langfuse.trace.output")
+    if role == "retriever":
+        content.documents = shapes.documents(parse(output))
+    elif role == "tool":
+        content.take_tool_result(parse(output))
+    content.take_input(attributes.first("langfuse.observation.input", "langfuse.trace.input"))
+    content.take_output(output, of_model=role == "call")
+    usage = mapping(attributes.get("langfuse.observation.usage_details"))
+    content.take_tokens(
+        shapes.pick(usage, "prompt_tokens", "input_tokens", "input"),
+        shapes.pick(usage, "completion_tokens", "output_tokens", "output"),
+    )
+
+
+DIALECT = Dialect(
+    name="langfuse",
+    markers=("langfuse.observation.type",),
+    role=role,
+    models=models,
+    read=read,
+    capture="Give the observation its input and output, and leave capture_input and capture_output on",
+)

@@ -1,0 +1,74 @@
+"""OpenInference, the conventions of Arize Phoenix."""
+
+from typing import Any
+
+from rules_engine.spans import shapes
+from rules_engine.spans.content import Content, is_blank
+from rules_engine.spans.dialects.dialect import Dialect
+from rules_engine.spans.facts import Role
+from rules_engine.spans.indexed import distrust_if_overflowed, entries
+from rules_engine.spans.inner_json import mapping, parse
+from rules_engine.spans.messages import Message
+from rules_engine.spans.span import Span
+
+_ROLES: dict[str, Role] = {"LLM": "call", "EMBEDDING": "embedding", "RETRIEVER": "retriever", "TOOL": "tool"}
+
+
+def role(span: Span) -> Role:
+    return _ROLES.get(span.attributes.text("openinference.span.kind").upper(), "other")
+
+
+def models(span: Span) -> tuple[str, str]:
+    attributes = span.attributes
+    responding = attributes.text("llm.response.model_name", "llm.model_name", "embedding.model_name")
+    requested = (
+        attributes.text("llm.request.model_name")
+        or mapping(attributes.get("llm.invocation_parameters")).get("model")
+        or mapping(attributes.get("metadata")).get("ls_model_name")
+    )
+    return requested if isinstance(requested, str) else "", responding
+
+
+def read(span: Span, role: Role, content: Content) -> None:
+    attributes = span.attributes
+    content.take_tokens(
+        attributes.get("llm.token_count.prompt"), attributes.get("llm.token_count.completion")
+    )
+    if span.dropped_attributes:  # the raw copies are whole where the indexed keys may not be
+        content.inputs = content.inputs or shapes.request(parse(attributes.get("input.value"))) or []
+        content.outputs = content.outputs or shapes.response(parse(attributes.get("output.value"))) or []
+    content.outputs = content.outputs or _messages(span, "llm.output_messages", "assistant")
+    if not content.inputs and (inputs := _messages(span, "llm.input_messages", "user")):
+        content.inputs = inputs
+        distrust_if_overflowed(span, content)
+    if role == "retriever":
+        content.documents = shapes.documents(entries(attributes, "retrieval.documents"))
+    elif role == "tool":
+        content.take_tool_result(parse(attributes.get("output.value")))
+    content.take_input(attributes.get("input.value"))
+    content.take_output(attributes.get("output.value"), of_model=role == "call")
+
+
+def _messages(span: Span, prefix: str, role: str) -> list[Message]:
+    found = [_message(mapping(entry.get("message")), role) for entry in entries(span.attributes, prefix)]
+    return [] if all(message.is_empty for message in found) else found
+
+
+def _message(fields: dict[str, Any], role: str) -> Message:
+    if "function_call_name" in fields:
+        call = {"name": fields["function_call_name"], "arguments": fields.get("function_call_arguments_json")}
+        fields = {**fields, "function_call": call}
+    if fields.get("content") == "__REDACTED__" or (is_blank(fields.get("content")) and "contents" in fields):
+        fields = {**fields, "content": None}
+    # The SDK may have dropped the role alone, and a guess could make a system prompt the query.
+    return shapes.message(fields, role if role == "assistant" else "unknown")
+
+
+DIALECT = Dialect(
+    name="openinference",
+    markers=("openinference.span.kind",),
+    role=role,
+    models=models,
+    read=read,
+    capture="Unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and the like in the application",
+)

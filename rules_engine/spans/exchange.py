@@ -1,0 +1,191 @@
+"""The conversation in a whole trace or session."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+
+from rules_engine.spans.conversation import Conversation
+from rules_engine.spans.log_record import LogRecord
+from rules_engine.spans.messages import Message, ToolCall, ToolResult
+from rules_engine.spans.recognition import describe, is_own
+from rules_engine.spans.span import Span
+from rules_engine.spans.span_reading import read
+from rules_engine.spans.twins import could_be_twins, same_words
+
+_Reading = tuple[Span, Conversation]
+
+# Twins start within moments of each other, so each call is compared with this many before it.
+_TWIN_REACH = 64
+
+
+def read_trace(spans: Sequence[Span], logs: Sequence[LogRecord] = ()) -> Conversation:
+    """A trace as one exchange: `query` is the user's request, and `generation` the final reply."""
+    return read_session(spans, logs)
+
+
+def read_session(spans: Sequence[Span], logs: Sequence[LogRecord] = ()) -> Conversation:
+    """Several traces as one exchange. `query` and `generation` are those of the last trace that has any."""
+    readings = _readings(spans, logs)
+    calls = _without_twins([reading for reading in readings if describe(reading[0]).role == "call"])
+    kept = {id(span) for span, _ in calls}
+    traces: dict[str, list[_Reading]] = defaultdict(list)
+    for span, conversation in readings:
+        if describe(span).role != "call" or id(span) in kept:
+            traces[span.trace_id].append((span, conversation))
+    twinned = {span.trace_id for span, _ in readings if describe(span).role == "call"}
+    twinned -= {span.trace_id for span, _ in calls}
+
+    exchange = _Exchange()
+    for trace_id, trace in traces.items():
+        if trace_id not in twinned:
+            exchange.add_trace(trace)
+    said = [conversation for _, conversation in calls] or [conversation for _, conversation in readings]
+    nothing = "" if calls else "no span is a model call or records an input or output"
+    last = said[-1] if calls else Conversation(input_fault=nothing, output_fault=nothing)
+    retrieved = (c.documents for span, c in readings if describe(span).role == "retriever")
+    return Conversation(
+        messages=tuple(exchange.messages),
+        reply=exchange.reply,
+        outputs=(exchange.reply,) if exchange.reply else (),
+        query=exchange.query,
+        query_at=exchange.query_at,
+        system="\n\n".join(dict.fromkeys(c.system for c in said if c.system)),
+        documents=tuple(dict.fromkeys(text for texts in retrieved for text in texts)),
+        tool_results=tuple(dict.fromkeys(r.text for m in exchange.messages for r in m.tool_results)),
+        tool_calls=tuple(call for message in exchange.messages for call in message.tool_calls),
+        input_tokens=_total(c.input_tokens for _, c in calls),
+        output_tokens=_total(c.output_tokens for _, c in calls),
+        input_fault="" if exchange.messages else last.input_fault,
+        output_fault="" if exchange.reply else last.output_fault,
+        awaits_logs=any(c.awaits_logs for _, c in calls),
+    )
+
+
+class _Exchange:
+    """Each turn once, although every call repeats the turns before it."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self.query = ""
+        self.query_at = 0
+        self.reply: Message | None = None
+        self._seen: set[Hashable] = set()
+
+    def add_trace(self, trace: Sequence[_Reading]) -> None:
+        calls = [(span, c) for span, c in trace if describe(span).role == "call"]
+        outer = _outermost(trace)
+        steps = [c for _, c in calls if c.has_content] or ([outer] if outer else [])
+        if not steps:
+            return
+        start = len(self.messages)
+        placed: set[Hashable] = set()
+        shown = {result for step in steps for result in step.tool_results}
+        tools = [(span, c) for span, c in trace if describe(span).role == "tool"]
+        for step in steps:
+            self._add_step(step, placed)
+        self._add_tools(tools, shown, start)
+
+        # A framework's outer span has the user's own words, where a call has them inside a prompt.
+        query = outer.query if outer and _is_prose(outer.query) else ""
+        self.query = query or next((step.query for step in steps if step.query), "")
+        places = (i for i in range(start, len(self.messages)) if self.messages[i].role == "user")
+        asked = [i for i in places if self.messages[i].text == self.query]
+        self.query_at = asked[-1] if asked else start
+        self.reply = max(calls, key=lambda call: call[0].end_ns)[1].reply if calls else None
+        if outer and outer.reply and _is_prose(outer.reply.text) and not (self.reply and self.reply.text):
+            self.reply = outer.reply
+        elif not calls:
+            self.reply = steps[0].reply
+
+    def _add_step(self, step: Conversation, placed: set[Hashable]) -> None:
+        turns = [m for m in step.messages if m.role != "system" and not m.is_empty]
+        keys = [_key(turn) for turn in turns]
+        answered = max((i for i, turn in enumerate(turns) if turn.role == "assistant"), default=-1)
+        known = next((i for i in range(answered, -1, -1) if keys[i] in self._seen), -1)
+        if 0 <= known < answered and turns[known].role != "assistant" == turns[known + 1].role:
+            known += 1  # the reply to a known turn, as the application reworded it
+        for index in range(known + 1, len(turns)):
+            retried = index == len(turns) - 1 and self.messages and _key(self.messages[-1]) == keys[index]
+            place = (keys[known] if known >= 0 else None, index, keys[index])
+            if place not in placed and not retried:
+                self._append(turns[index])
+            placed.add(place)
+        if step.reply:
+            self._append(replace(step.reply, role="assistant"))
+
+    def _add_tools(self, tools: Sequence[_Reading], shown: set[str], start: int) -> None:
+        """Tool spans that no message accounts for go before the final reply."""
+        called = {call.name for message in self.messages[start:] for call in message.tool_calls}
+        extra = []
+        for span, tool in tools:
+            name = span.attributes.text("gen_ai.tool.name", "tool.name", "ai.toolCall.name") or span.name
+            results = tuple(ToolResult(text) for text in tool.tool_results if text not in shown)
+            if not called and not shown:
+                extra.append(Message("assistant", tool_calls=(ToolCall(name, tool.query or None),)))
+            if results and not (called and shown):
+                extra.append(Message("tool", tool_results=results))
+        ends_in_text = len(self.messages) > start and self.messages[-1].role == "assistant"
+        at = len(self.messages) - int(ends_in_text and not self.messages[-1].tool_calls)
+        self.messages[at:at] = extra
+
+    def _append(self, message: Message) -> None:
+        self.messages.append(message)
+        self._seen.add(_key(message))
+
+
+def _readings(spans: Sequence[Span], logs: Sequence[LogRecord]) -> list[_Reading]:
+    records = defaultdict(list)
+    for record in logs:
+        records[record.trace_id, record.span_id].append(record)
+    unique = {(span.trace_id, span.span_id): span for span in spans if not is_own(span)}
+    ordered = sorted(unique.values(), key=lambda span: (span.start_ns, -span.end_ns, span.span_id))
+    return [
+        (span, read(span, records.get((span.trace_id, span.span_id), ())))
+        for span in ordered
+        if describe(span).role != "embedding"
+    ]
+
+
+def _without_twins(calls: Sequence[_Reading]) -> list[_Reading]:
+    kept: list[_Reading] = []
+    scopes: list[set[str]] = []
+    for span, conversation in calls:
+        for index in range(len(kept) - 1, max(len(kept) - _TWIN_REACH, 0) - 1, -1):
+            other, said = kept[index]
+            if (
+                span.scope_name not in scopes[index]
+                and could_be_twins(span, other)
+                and same_words(conversation, said)
+            ):
+                scopes[index].add(span.scope_name)
+                break
+        else:
+            kept.append((span, conversation))
+            scopes.append(set())
+    return kept
+
+
+def _outermost(trace: Sequence[_Reading]) -> Conversation | None:
+    """The first span that wraps the work and has content, unless the work began before it."""
+    for span, conversation in trace:
+        role = describe(span).role
+        if role == "call":
+            break
+        if role == "other" and conversation.has_content:
+            last_end = max((s.end_ns for s, _ in trace if describe(s).role == "call"), default=0)
+            return conversation if span.end_ns >= last_end else None
+    return None
+
+
+def _is_prose(text: str) -> bool:
+    return bool(text.strip()) and not text.lstrip().startswith(("{", "["))
+
+
+def _key(message: Message) -> Hashable:
+    calls = tuple(str(call) for call in message.tool_calls)
+    return message.role, message.text.strip(), calls, tuple(result.text for result in message.tool_results)
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None

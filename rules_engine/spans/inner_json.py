@@ -1,0 +1,64 @@
+"""JSON that instrumentations keep inside string attributes."""
+
+import json
+import re
+from typing import Any
+
+import orjson
+
+from rules_engine.spans.limits import MAX_JSON_DEPTH
+from rules_engine.spans.text import clean_text
+
+
+def parse(value: Any) -> Any:
+    """The structure in a string that holds a JSON array or object. Anything else comes back as it is."""
+    if isinstance(value, str) and _OPENING.match(value):
+        return _load(value)
+    return value
+
+
+def unquote(value: Any) -> Any:
+    """Like `parse`, for libraries that write plain strings as JSON too."""
+    if isinstance(value, str) and value.startswith('"'):
+        return _load(value)
+    return parse(value)
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    """The object that a value is or holds, else an empty one."""
+    value = parse(value)
+    return value if isinstance(value, dict) else {}
+
+
+def sequence(value: Any) -> list[Any]:
+    """The array that a value is or holds, else an empty one."""
+    value = parse(value)
+    return value if isinstance(value, list) else []
+
+
+_OPENING = re.compile(r"\s*[\[{]")
+
+
+def _load(text: str) -> Any:
+    try:
+        try:
+            value = orjson.loads(text)
+        except orjson.JSONDecodeError:  # Python writes NaN and half emoji, which orjson refuses
+            return _cleaned(json.loads(text, parse_constant=str), 0)
+        if "\\u0000" in text or text.count("[") + text.count("{") > MAX_JSON_DEPTH:
+            return _cleaned(value, 0)
+        return value
+    except (ValueError, RecursionError):
+        return text
+
+
+def _cleaned(value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        return clean_text(value)
+    if not isinstance(value, list | dict):
+        return value
+    if depth >= MAX_JSON_DEPTH:
+        raise ValueError("nested too deeply")
+    if isinstance(value, list):
+        return [_cleaned(item, depth + 1) for item in value]
+    return {clean_text(key): _cleaned(item, depth + 1) for key, item in value.items()}

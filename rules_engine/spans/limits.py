@@ -1,0 +1,13 @@
+"""The limits on what a request may hold. docs/instrumentation.md states them for users."""
+
+MAX_ITEMS = 200_000
+"""Spans or log records in one request. The Collector's default batch is 8,192."""
+
+MAX_ATTRIBUTES = 100_000
+"""Attributes on one span. The SDKs' default is 128, and indexed dialects use about three a message."""
+
+MAX_VALUE_DEPTH = 30
+"""Arrays and maps inside one attribute. Protobuf parses 100 nested messages, and a map costs three."""
+
+MAX_JSON_DEPTH = 100
+"""Arrays and objects inside JSON that a string holds. Deeper JSON is treated as text."""

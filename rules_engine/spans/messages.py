@@ -1,0 +1,72 @@
+"""Messages in one shape, whatever the provider and the instrumentation."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rules_engine.spans.text import as_text
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """`arguments` is structure when the model wrote valid JSON, else its text."""
+
+    name: str
+    arguments: Any = None
+    id: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name}({'' if self.arguments is None else as_text(self.arguments)})"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    text: str
+    id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """`role` is system, user, assistant or tool, or an application's own word.
+
+    `lost` marks a message that was exported without its content. `original` is the message as it was
+    sent, kept when that already follows the GenAI conventions.
+    """
+
+    role: str
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_results: tuple[ToolResult, ...] = ()
+    lost: bool = False
+    original: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.text.strip() or self.tool_calls or self.tool_results)
+
+    def as_convention(self) -> dict[str, Any]:
+        """The message in the GenAI conventions' shape, with its text under `content` too."""
+        content = self.text or "\n".join(result.text for result in self.tool_results)
+        if self.original is not None:
+            return {**self.original, "content": content}
+        parts: list[dict[str, Any]] = [{"type": "text", "content": self.text}] if self.text else []
+        parts += [
+            {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
+            for call in self.tool_calls
+        ]
+        parts += [
+            {"type": "tool_call_response", "id": result.id, "response": result.text}
+            for result in self.tool_results
+        ]
+        return {"role": self.role, "parts": parts, "content": content}
+
+
+def transcript(messages: Iterable[Message]) -> str:
+    """The messages as role-labelled text."""
+    lines = []
+    for message in messages:
+        lines += [f"tool: {result.text}" for result in message.tool_results]
+        if message.text.strip():
+            lines.append(f"{message.role}: {message.text}")
+        lines += [f"{message.role}: [tool call] {call}" for call in message.tool_calls]
+    return "\n".join(lines)

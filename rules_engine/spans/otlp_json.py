@@ -1,0 +1,135 @@
+"""OTLP's JSON encoding, which differs from protobuf's own: ids are hex, not base64."""
+
+import base64
+import json
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import orjson
+
+from rules_engine.errors import Invalid, TooLarge
+from rules_engine.spans.limits import MAX_VALUE_DEPTH
+from rules_engine.spans.text import clean_text
+from rules_engine.spans.wire import replace_bad_utf8
+
+_Convert = Callable[[Any, int], Any]
+_ID_BYTES = {"trace_id": 16, "span_id": 8, "parent_span_id": 8}
+
+
+class Malformed(ValueError):
+    """One span or record cannot be read. The rest of its request can."""
+
+
+def load(body: bytes) -> dict[str, Any]:
+    try:
+        document = orjson.loads(body)
+    except orjson.JSONDecodeError:  # orjson refuses half an emoji, which must not sink a batch
+        try:
+            document = json.loads(replace_bad_utf8(body).removeprefix("\ufeff"))
+        except RecursionError:
+            raise TooLarge("the JSON body is nested about 1,000 levels deep or more") from None
+        except ValueError as error:
+            raise Invalid("", f"the body is not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise Invalid("", "the body is not a JSON object")
+    return document
+
+
+def members(parent: Any, field: Any) -> list[Any]:
+    """The array in one of a request's own fields, under either spelling of its name."""
+    if not isinstance(parent, dict):
+        raise Invalid("", f"what should hold {field.json_name} is not a JSON object")
+    found = parent.get(field.json_name, parent.get(field.name))
+    if found is not None and not isinstance(found, list):
+        raise Invalid("", f"{field.json_name} is not a JSON array")
+    return found or []
+
+
+def fields(value: Any, descriptor: Any, depth: int = 0) -> dict[str, Any]:
+    """A JSON object as keyword arguments for its protobuf class. Unknown keys and nulls are ignored."""
+    if not isinstance(value, dict):
+        raise Malformed(f"a {descriptor.name} is not a JSON object")
+    if depth > MAX_VALUE_DEPTH:
+        raise Malformed(f"a value is nested more than {MAX_VALUE_DEPTH} levels deep")
+    plan = _plan(descriptor)
+    result = {}
+    for key, item in value.items():
+        if item is not None and (step := plan.get(key)):
+            try:
+                result[step[0]] = step[1](item, depth)
+            except Malformed:
+                raise
+            except (TypeError, ValueError, OverflowError):
+                raise Malformed(f"{key} is not {step[2]}") from None
+    return result
+
+
+@cache
+def _plan(descriptor: Any) -> dict[str, tuple[str, _Convert, str]]:
+    plan = {}
+    for field in descriptor.fields:
+        convert, expected = _converter(field)
+        if field.is_repeated:
+            convert, expected = _repeated(convert), "an array"
+        plan[field.json_name] = plan[field.name] = (field.name, convert, expected)
+    return plan
+
+
+def _converter(field: Any) -> tuple[_Convert, str]:
+    match field.type:
+        case field.TYPE_MESSAGE:
+            inner = field.message_type
+            step = int(inner.name in ("ArrayValue", "KeyValueList"))
+            return lambda value, depth: fields(value, inner, depth + step), "an object"
+        case field.TYPE_STRING:
+            return lambda value, _: clean_text(_exactly(str, value)), "a string"
+        case field.TYPE_BOOL:
+            return lambda value, _: _exactly(bool, value), "true or false"
+        case field.TYPE_DOUBLE:
+            return lambda value, _: float(value), "a number"
+        case field.TYPE_BYTES if field.name in _ID_BYTES:
+            size = _ID_BYTES[field.name]
+            return lambda value, _: _id(_exactly(str, value), size), f"{2 * size} hex digits"
+        case field.TYPE_BYTES:
+            return lambda value, _: _base64(_exactly(str, value)), "base64"
+        case field.TYPE_ENUM:
+            names = {member.name: member.number for member in field.enum_type.values}
+            return lambda value, _: _integer(names.get(value, value), -(2**31), 2**31), "a known number"
+    low, high = {
+        field.CPPTYPE_INT32: (-(2**31), 2**31),
+        field.CPPTYPE_UINT32: (0, 2**32),
+        field.CPPTYPE_INT64: (-(2**63), 2**63),
+        field.CPPTYPE_UINT64: (0, 2**64),
+    }[field.cpp_type]
+    return lambda value, _: _integer(value, low, high), "an integer in range"
+
+
+def _repeated(convert: _Convert) -> _Convert:
+    return lambda values, depth: [convert(value, depth) for value in _exactly(list, values)]
+
+
+def _exactly(kind: type, value: Any) -> Any:
+    if type(value) is not kind:
+        raise TypeError
+    return value
+
+
+def _integer(value: Any, low: int, high: int) -> int:
+    number = int(value)
+    if not low <= number < high or isinstance(value, bool) or (isinstance(value, float) and value != number):
+        raise ValueError
+    return number
+
+
+def _id(text: str, size: int) -> bytes:
+    # Stock protobuf printers write ids in base64. Its padding tells it from hex.
+    found = _base64(text) if text.endswith("=") else bytes.fromhex(text)
+    if found and len(found) != size:
+        raise ValueError
+    return found
+
+
+def _base64(text: str) -> bytes:
+    text = text.rstrip("=")
+    return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)

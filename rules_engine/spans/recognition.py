@@ -1,0 +1,61 @@
+"""Telling what a span is. This runs for every span received, so it decodes no messages."""
+
+from rules_engine.spans.dialects.dialect import Dialect
+from rules_engine.spans.dialects.registry import DIALECTS
+from rules_engine.spans.facts import Facts
+from rules_engine.spans.span import Span
+
+_MARKERS = frozenset(marker for dialect in DIALECTS for marker in dialect.markers)
+_SESSION_KEYS = (
+    "session.id",
+    "langfuse.session.id",
+    "gen_ai.conversation.id",
+    "ai.telemetry.metadata.sessionId",
+    "ai.telemetry.metadata.session_id",
+    "traceloop.association.properties.session_id",
+    "traceloop.association.properties.thread_id",
+    "langsmith.metadata.session_id",
+    "langsmith.metadata.thread_id",
+)
+_USER_KEYS = (
+    "user.id",
+    "langfuse.user.id",
+    "enduser.id",
+    "gen_ai.user",
+    "llm.user",
+    "ai.telemetry.metadata.userId",
+    "ai.telemetry.metadata.user_id",
+    "traceloop.association.properties.user_id",
+    "langsmith.metadata.user_id",
+)
+_OWN_NAMES = ("eval_score", "gen_ai.evaluation.result")
+
+
+def is_own(span: Span) -> bool:
+    """Whether the span is an evaluator's own telemetry, which must never be judged."""
+    return span.scope_name.startswith("spanjudge.") or span.name in _OWN_NAMES
+
+
+def dialects_of(span: Span) -> list[Dialect]:
+    """The dialects that the span speaks. The first decides what it is."""
+    present = span.attributes.among(_MARKERS)
+    return [dialect for dialect in DIALECTS if not present.isdisjoint(dialect.markers)] if present else []
+
+
+def describe(span: Span) -> Facts:
+    if span.cached_facts is None:
+        span.cached_facts = _describe(span)
+    return span.cached_facts
+
+
+def _describe(span: Span) -> Facts:
+    session, user = span.attributes.text(*_SESSION_KEYS), span.attributes.text(*_USER_KEYS)
+    dialects = dialects_of(span)
+    if not dialects or is_own(span):
+        return Facts("other", "", "", "", session, user)
+    requested = responding = ""
+    for dialect in dialects:
+        models = dialect.models(span)
+        requested, responding = requested or models[0], responding or models[1]
+    first = dialects[0]
+    return Facts(first.role(span), first.name, requested or responding, responding, session, user)
