@@ -1,0 +1,1 @@
+"""Pure statistics: intervals, the certified gate, audits, the corrected pass rate and agreement."""

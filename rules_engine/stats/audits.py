@@ -1,0 +1,112 @@
+"""Calibration against a second judge, and a watch on its bound.
+
+Both are about disagreement with that judge, not about error: judges share mistakes.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from rules_engine.errors import Invalid
+from rules_engine.stats.calibration import Calibration, Checked, calibrate, require_target
+from rules_engine.stats.intervals import require_share
+
+# The rises that the watch looks for, as multiples of the target's odds.
+_ODDS_RATIOS = (1.25, 1.6, 2.5, 5.0, 20.0)
+
+
+@dataclass(frozen=True, slots=True)
+class SecondOpinion:
+    """A verdict that the second judge also answered, by escalation or by audit.
+
+    Both chances are those of the settings in force when the span was judged. If unsure verdicts reached the
+    second judge with chance 1 and confident ones with chance 0.05, `chance` is 1 for an escalation and 0.05
+    for an audit, and `least_chance` is 0.05 for both. With audits off, `least_chance` is 0.
+    """
+
+    confidence: float  # The first judge's.
+    disagreed: bool  # With the first judge's answer, sure or not.
+    chance: float  # This verdict's chance of reaching the second judge.
+    least_chance: float  # The lowest chance that any verdict then had, whatever its confidence.
+    # Uniform on [0, 1) and always the same for this span: a hash of its ids, salted differently from
+    # every hash that decides sampling or audits.
+    draw: float
+
+
+@dataclass(frozen=True, slots=True)
+class Drift:
+    """Whether audits show that disagreement is now above the target."""
+
+    broken: bool
+    audits: int  # The latest audits that make the strongest case; 0 when none makes any.
+    disagreements: int  # Among those.
+
+
+def uniform_sample(opinions: Iterable[SecondOpinion]) -> list[Checked]:
+    """Thin the opinions until every verdict judged under the same settings had the same chance to remain."""
+    sample = []
+    for opinion in opinions:
+        require_share("chance", opinion.chance)
+        require_share("draw", opinion.draw)
+        if not 0 <= opinion.least_chance <= opinion.chance:
+            raise Invalid(
+                "least_chance",
+                f"must be from 0 to the chance of {opinion.chance}, not {opinion.least_chance}",
+            )
+        if opinion.draw * opinion.chance < opinion.least_chance:
+            sample.append(Checked(opinion.confidence, opinion.disagreed))
+    return sample
+
+
+def calibrate_against_judge(
+    opinions: Iterable[SecondOpinion],
+    judged: Mapping[float, int],
+    *,
+    target_error: float,
+    delta: float = 0.05,
+) -> Calibration:
+    """`calibrate`, with disagreement in the place of error.
+
+    Pass every opinion from a period, or the latest so many. `labels` and `labels_needed` count what remains
+    after thinning: each takes about 1 / `least_chance` judged spans. With audits off, none remains.
+    """
+    return calibrate(uniform_sample(opinions), judged, target_error=target_error, delta=delta)
+
+
+def check_drift(
+    disagreed: Sequence[bool], *, target_error: float, earlier: int = 0, false_alarm: float = 0.05
+) -> Drift:
+    """Test the audits made since a calibrated gate was applied, oldest first. Leave escalations out.
+
+    Call it as often as you like: while disagreement stays within `target_error`, the chance that it ever
+    reports `broken` is at most `false_alarm`. To bound the work, pass only the latest audits (10,000 is
+    plenty) and give the number left out as `earlier`. Enough agreeing audits clear the alarm.
+    """
+    require_target(target_error)
+    if not 0 < false_alarm < 1:
+        raise Invalid("false_alarm", f"must be above 0 and below 1, not {false_alarm}")
+    if earlier < 0:
+        raise Invalid("earlier", f"must be 0 or more, not {earlier}")
+
+    # The evidence is a weighted mean of likelihood ratios, over the size of a rise and the audit at which it
+    # began. The weights total at most 1, so Ville's inequality bounds its chance of ever passing the limit.
+    rises = [(math.log(odds), math.log1p(target_error * (odds - 1))) for odds in _ODDS_RATIOS]
+    limit = math.log(len(rises) / false_alarm)
+    evidence = strongest = 0.0
+    case = (0, 0)
+    disagreements = 0
+    for audits, differs in enumerate(reversed(disagreed), 1):
+        disagreements += bool(differs)
+        onset = math.log(_onset_weight(earlier + len(disagreed) - audits))
+        for gain, cost in rises:
+            log_ratio = disagreements * gain - audits * cost
+            evidence += math.exp(min(log_ratio + onset - limit, 0.0))
+            if log_ratio > strongest:
+                strongest, case = log_ratio, (audits, disagreements)
+    return Drift(evidence >= 1, *case)
+
+
+def _onset_weight(before: int) -> float:
+    """1/ln(e + n) - 1/ln(e + n + 1): it sums to 1, and falls slowly enough to notice a late rise."""
+    position = math.e + before
+    return math.log1p(1 / position) / (math.log(position) * math.log(position + 1))

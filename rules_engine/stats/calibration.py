@@ -1,0 +1,212 @@
+"""The loosest confidence gate whose error can be certified: fixed-sequence testing with exact binomial tests.
+
+Gates are tested from strict to loose, and a failed test ends the run. Which gates are tested, and where a run
+starts, must never depend on which verdicts were wrong: `_candidates` and `_starts` see only counts.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
+from typing import Literal
+
+from rules_engine.errors import Invalid
+from rules_engine.stats.intervals import require_share, upper_bound
+
+_PLACES = 6  # A verdict is kept when its confidence, rounded to this many places, reaches the gate.
+_MOST_GATES = 200
+_MAIN_START = 0.4  # The share of the labels that the main start may keep.
+_START_RATIO = 3  # Each further start keeps this many times fewer labels than the last.
+_LEAST_SUPPORT = 20  # A gate that keeps fewer labels says too little to forecast from.
+_MOST_LABELS = 1_000_000  # The forecast looks no further.
+
+Outcome = Literal["certified", "too_few_labels", "error_too_high"]
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """A randomly drawn verdict. `wrong` compares its label with the judge's answer, sure or not."""
+
+    confidence: float
+    wrong: bool
+
+
+@dataclass(frozen=True, slots=True)
+class CurvePoint:
+    """What one gate would do."""
+
+    gate: float
+    coverage: float  # The share of judged spans kept. The rest escalate.
+    labels: int  # The labelled verdicts kept.
+    error: float  # The share of those that are wrong.
+    bound: float  # The exact upper bound on the error, at 1 - delta, for this gate taken alone.
+    certified: bool  # A low bound is not enough: the sequence must also have reached this gate.
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    """`confidence`, `coverage` and `error_bound` are None unless `outcome` is "certified"."""
+
+    outcome: Outcome
+    confidence: float | None  # The gate to apply.
+    coverage: float | None
+    error_bound: float | None  # That gate's `bound`, at most the target. The promise is the target itself.
+    labels: int  # The labels used.
+    labels_needed: int | None  # Roughly how many more: 0 when certified, None when more would not help.
+    curve: tuple[CurvePoint, ...]  # Strictest gate first; about 200 points at most.
+
+    @property
+    def explanation(self) -> str:
+        """The outcome as a sentence for users. It fits labels and a second judge's answers alike."""
+        if self.outcome == "certified":
+            return f"A gate of {self.confidence:g} is certified, and keeps {self.coverage:.0%} of verdicts."
+        if self.outcome == "too_few_labels":
+            return f"No gate can be certified yet. Check about {self.labels_needed:,} more, drawn at random."
+        return (
+            "No gate can be certified, and checking more verdicts is unlikely to help: even confident ones "
+            "miss the target or barely meet it. Raise the target, or change the question or the model."
+        )
+
+
+def calibrate(
+    checked: Iterable[Checked], judged: Mapping[float, int], *, target_error: float, delta: float = 0.05
+) -> Calibration:
+    """Find the loosest gate whose kept verdicts err at most `target_error`, with probability 1 - `delta`.
+
+    `checked` is a uniform random draw from the judged spans, unsure ones included, in any order.
+    `judged` maps a confidence to how many judged spans have it: a `GROUP BY`, or a `Counter` of a sample.
+    It only sets the coverage; when it is empty, the confidences in `checked` stand in.
+    """
+    require_target(target_error)
+    if not 1e-9 <= delta <= 0.5:
+        raise Invalid("delta", f"must be from 1e-9 to 0.5, not {delta}", "0.05 is usual")
+    seen: Counter[float] = Counter()
+    wrong: Counter[float] = Counter()
+    for verdict in checked:
+        confidence = _rounded(verdict.confidence)
+        seen[confidence] += 1
+        wrong[confidence] += bool(verdict.wrong)
+
+    gates, kept, errors = _candidates(seen, wrong)
+    passed = _test_in_sequence(kept, errors, target_error, delta)
+    coverages = _coverages(gates, judged if any(judged.values()) else seen)
+    curve = tuple(
+        CurvePoint(gate, coverage, count, missed / count, upper_bound(missed, count, delta), certified)
+        for gate, coverage, count, missed, certified in zip(
+            gates, coverages, kept, errors, passed, strict=True
+        )
+    )
+    labels = seen.total()
+    if best := next((point for point in reversed(curve) if point.certified), None):
+        return Calibration("certified", best.gate, best.coverage, best.bound, labels, 0, curve)
+    needed = _labels_needed(kept, errors, target_error, delta)
+    outcome: Outcome = "error_too_high" if needed is None else "too_few_labels"
+    return Calibration(outcome, None, None, None, labels, needed, curve)
+
+
+def require_target(target_error: float) -> None:
+    """Raise `Invalid` unless this is an error rate that can be tested."""
+    if not 1e-6 <= target_error < 1:
+        raise Invalid(
+            "targetError", f"must be at least 0.000001 and below 1, not {target_error}", "For 5%, give 0.05"
+        )
+
+
+def _rounded(confidence: float) -> float:
+    rounded = round(confidence, _PLACES)
+    require_share("confidence", rounded)
+    return rounded
+
+
+def _candidates(seen: Counter[float], wrong: Counter[float]) -> tuple[list[float], list[int], list[int]]:
+    """The gates, strictest first, with the labels and the errors that each keeps. Ties are never split."""
+    gates = sorted(seen, reverse=True)
+    kept = list(accumulate(seen[gate] for gate in gates))
+    errors = list(accumulate(wrong[gate] for gate in gates))
+    last_of_slice = {math.ceil(count * _MOST_GATES / kept[-1]): at for at, count in enumerate(kept)}
+    chosen = last_of_slice.values()
+    return [gates[at] for at in chosen], [kept[at] for at in chosen], [errors[at] for at in chosen]
+
+
+def _coverages(gates: Sequence[float], judged: Mapping[float, int]) -> list[float]:
+    counts = sorted((_rounded(confidence), count) for confidence, count in judged.items())
+    below = [0, *accumulate(count for _, count in counts)]
+    return [1 - below[bisect_left(counts, (gate,))] / below[-1] for gate in gates]
+
+
+def _test_in_sequence(kept: Sequence[int], errors: Sequence[int], target: float, delta: float) -> list[bool]:
+    """The fallback procedure: a start adds its share of delta, a pass hands all on, a failure loses it."""
+    starts = _starts(kept, target, delta)
+    passed = []
+    level = 0.0
+    for at, (count, missed) in enumerate(zip(kept, errors, strict=True)):
+        if at in starts:
+            level += delta / len(starts)
+        passed.append(level > 0 and _passes(missed, count, target, level))
+        if not passed[-1]:
+            level = 0.0
+    return passed
+
+
+def _starts(kept: Sequence[int], target: float, delta: float) -> set[int]:
+    """The positions at which a run of tests starts.
+
+    A start with barely enough labels dies on one error, so the main one keeps a good share of them. Given
+    plenty, stricter starts are added, for a judge that is right only when it is very sure.
+    """
+    fewest = _fewest_labels(target, delta)
+    if not kept or kept[-1] < fewest:
+        return set()
+    reaches = [_MAIN_START * kept[-1]]
+    while reaches[-1] / _START_RATIO >= max(1.5 * fewest, kept[-1] / _MOST_GATES):
+        reaches.append(reaches[-1] / _START_RATIO)
+    level = delta / len(reaches)
+    first = min(bisect_left(kept, _fewest_labels(target, level)), len(kept) - 1)
+    starts = set()
+    for reach in reaches:
+        at = max(first, bisect_right(kept, reach) - 1)
+        # Of the gates that forgive equally many errors, the strictest is the likeliest to pass.
+        forgiven = _errors_forgiven(kept[at], target, level)
+        while at > first and _passes(forgiven, kept[at - 1], target, level):
+            at -= 1
+        starts.add(at)
+    return starts
+
+
+def _passes(errors: int, count: int, target: float, level: float) -> bool:
+    """Whether so few errors would have a chance of at most `level`, were the true error the target."""
+    from scipy.special import bdtr
+
+    return bool(bdtr(errors, count, target) <= level)
+
+
+@lru_cache(maxsize=1024)
+def _errors_forgiven(count: int, target: float, level: float) -> int:
+    return bisect_left(range(count), True, key=lambda errors: not _passes(errors, count, target, level)) - 1
+
+
+def _fewest_labels(target: float, level: float) -> int:
+    """The fewest labels, all right, that pass a test."""
+    count = max(1, math.floor(math.log(level) / math.log1p(-target)))
+    return count if _passes(0, count, target, level) else count + 1
+
+
+def _labels_needed(kept: Sequence[int], errors: Sequence[int], target: float, delta: float) -> int | None:
+    """Grow the sample, with every gate's share and error as observed, until one of its starts would pass."""
+    labels = kept[-1] if kept else 0
+    fewest = _fewest_labels(target, delta)
+    supported = bisect_left(kept, min(labels, _LEAST_SUPPORT))
+    kept, errors = kept[supported:], errors[supported:]
+    if any(missed < target * count for count, missed in zip(kept, errors, strict=True)):
+        total = max(labels + 1, fewest)
+        while total <= max(_MOST_LABELS, fewest):
+            grown = [count * total // labels for count in kept]
+            starts = _starts(grown, target, delta)
+            for at in starts:
+                if _passes(math.ceil(errors[at] * total / labels), grown[at], target, delta / len(starts)):
+                    return total - labels
+            total = math.ceil(total * 1.1)
+    return max(fewest, _LEAST_SUPPORT) - labels if labels < _LEAST_SUPPORT else None
