@@ -3,6 +3,7 @@
 import gzip
 import io
 import zlib
+from collections.abc import Callable
 
 import zstandard
 
@@ -62,7 +63,7 @@ def _zstd(body: bytes) -> bytes:
     return bytes(data)
 
 
-_INFLATERS = {
+_INFLATERS: dict[str, Callable[[bytes], bytes]] = {
     "identity": bytes,
     "gzip": _gzip,
     "x-gzip": _gzip,

@@ -7,6 +7,7 @@ from rules_engine.spans import shapes
 from rules_engine.spans.content import Content, is_blank
 from rules_engine.spans.inner_json import mapping, parse
 from rules_engine.spans.messages import Message
+from rules_engine.spans.text import as_text
 
 Entry = tuple[str, Mapping[str, Any], Any]
 """An event's name, attributes and body."""
@@ -50,7 +51,7 @@ def take_conventions(content: Content, attributes: Mapping[str, Any]) -> None:
     content.take_output(attributes.get(_EARLIEST[1]))
     if not content.system and not is_blank(system := attributes.get(_WHOLE[2])):
         found = parse(system)
-        content.system = shapes.text_of(found) or (system if isinstance(found, dict) else "")
+        content.system = shapes.text_of(found) or (as_text(system) if isinstance(found, dict) else "")
 
 
 def _fields(attributes: Mapping[str, Any], body: Any) -> dict[str, Any]:

@@ -28,7 +28,7 @@ _USER_KEYS = (
     "traceloop.association.properties.user_id",
     "langsmith.metadata.user_id",
 )
-_OWN_NAMES = ("eval_score", "gen_ai.evaluation.result")
+_OWN_NAMES = ("eval_score", "dataset_run_item", "code_eval_execution")
 
 
 def is_own(span: Span) -> bool:

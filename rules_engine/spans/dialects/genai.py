@@ -9,20 +9,20 @@ from rules_engine.spans.inner_json import mapping, parse, unquote
 from rules_engine.spans.span import Span
 
 _ROLES: dict[str, Role] = {
-    "chat": "call",
     "text_completion": "call",
-    "generate_content": "call",
+    "evaluate": "call",
     "embeddings": "embedding",
     "execute_tool": "tool",
     "retrieval": "retriever",
 }
+_CALL_PREFIXES = ("chat", "generate_content", "jev.")
 _MESSAGES = ("gen_ai.input.messages", "gen_ai.output.messages")
 
 
 def role(span: Span) -> Role:
     attributes = span.attributes
     if operation := attributes.text("gen_ai.operation.name"):
-        return _ROLES.get(operation, "other")
+        return _ROLES.get(operation) or ("call" if operation.startswith(_CALL_PREFIXES) else "other")
     # Hand-written spans often name no operation.
     model = attributes.text("gen_ai.request.model")
     if "embed" in model:

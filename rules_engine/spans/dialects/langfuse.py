@@ -9,6 +9,7 @@ from rules_engine.spans.span import STATUS_ERROR, Span
 
 _ROLES: dict[str, Role] = {
     "generation": "call",
+    "llm": "call",
     "embedding": "embedding",
     "retriever": "retriever",
     "tool": "tool",

@@ -1,5 +1,6 @@
 """OpenInference, the conventions of Arize Phoenix."""
 
+import re
 from typing import Any
 
 from rules_engine.spans import shapes
@@ -9,9 +10,10 @@ from rules_engine.spans.facts import Role
 from rules_engine.spans.indexed import distrust_if_overflowed, entries
 from rules_engine.spans.inner_json import mapping, parse
 from rules_engine.spans.messages import Message
-from rules_engine.spans.span import Span
+from rules_engine.spans.span import STATUS_ERROR, Span
 
 _ROLES: dict[str, Role] = {"LLM": "call", "EMBEDDING": "embedding", "RETRIEVER": "retriever", "TOOL": "tool"}
+_STREAMED_MODEL = re.compile(r'"generation_info": \{[^{}]{0,300}"model_name": "([^"\\]{1,200})"')
 
 
 def role(span: Span) -> Role:
@@ -26,7 +28,13 @@ def models(span: Span) -> tuple[str, str]:
         or mapping(attributes.get("llm.invocation_parameters")).get("model")
         or mapping(attributes.get("metadata")).get("ls_model_name")
     )
-    return requested if isinstance(requested, str) else "", responding
+    requested = requested if isinstance(requested, str) else ""
+    if span.status_code == STATUS_ERROR:
+        return requested or responding, ""
+    # For a LangChain stream the responding model is only in the raw reply, which is too large to decode here.
+    if responding == requested and (named := _STREAMED_MODEL.search(attributes.text("output.value"))):
+        responding = named[1]
+    return requested, responding
 
 
 def read(span: Span, role: Role, content: Content) -> None:
@@ -39,7 +47,7 @@ def read(span: Span, role: Role, content: Content) -> None:
         content.outputs = content.outputs or shapes.response(parse(attributes.get("output.value"))) or []
     content.outputs = content.outputs or _messages(span, "llm.output_messages", "assistant")
     if not content.inputs and (inputs := _messages(span, "llm.input_messages", "user")):
-        content.inputs = inputs
+        content.inputs = _with_first_role(inputs)
         distrust_if_overflowed(span, content)
     if role == "retriever":
         content.documents = shapes.documents(entries(attributes, "retrieval.documents"))
@@ -47,6 +55,13 @@ def read(span: Span, role: Role, content: Content) -> None:
         content.take_tool_result(parse(attributes.get("output.value")))
     content.take_input(attributes.get("input.value"))
     content.take_output(attributes.get("output.value"), of_model=role == "call")
+
+
+def _with_first_role(inputs: list[Message]) -> list[Message]:
+    """A first message that lost its role, and that a user's turn follows, was the system prompt."""
+    if [message.role for message in inputs[:2]] == ["unknown", "user"]:
+        return [Message("system", inputs[0].text), *inputs[1:]]
+    return inputs
 
 
 def _messages(span: Span, prefix: str, role: str) -> list[Message]:

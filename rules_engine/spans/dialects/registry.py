@@ -1,4 +1,4 @@
-"""The dialects, in the order in which they claim a span. The GenAI conventions come last: others borrow keys."""
+"""The dialects, in the order in which they claim a span. GenAI comes last, as others borrow its keys."""
 
 from rules_engine.spans.dialects import genai, langfuse, openinference, openllmetry, vercel
 
