@@ -23,7 +23,8 @@ class AnthropicChat:
 
     def headers(self, key: str, body: dict[str, Any]) -> dict[str, str]:
         headers = {"anthropic-version": _VERSION if _SAMPLING.isdisjoint(body) else _VERSION_WITH_SAMPLING}
-        return {**headers, "x-api-key": key} if key else headers
+        # Anthropic's client now sends a bearer token, while compatible hosts may read only x-api-key.
+        return {**headers, "x-api-key": key, "authorization": f"Bearer {key}"} if key else headers
 
     def body(self, request: Request) -> dict[str, Any]:
         request = chat_request(request)

@@ -4,6 +4,7 @@ import json
 import re
 import reprlib
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from rules_engine.judges.judge import BadRequest
@@ -29,6 +30,7 @@ _MAX_REASONING = 10_000
 _MAX_STARTS = 100
 _OBJECT_START = re.compile(r'\{\s*"')
 _DECIMAL = re.compile(r"\d+(?:\.\d+)?|\.\d+")
+_LOOSE_SCORE = re.compile(r'"score"\s*:\s*"?([\d.]+)', re.IGNORECASE)
 #: Models write raw line breaks inside strings.
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -41,42 +43,48 @@ def chat_request(request: Request) -> ChatRequest:
 
 def read_verdict(text: str) -> ChatAnswer | Unreadable:
     """Find the verdict, bare, fenced or among prose. A score is never guessed, rescaled or clamped."""
-    text = _after_thinking(text.strip())
+    text = text.strip()
+    if text.startswith("<think>"):
+        text = text.partition("</think>")[2].strip()
     if not text:
         return Unreadable("the reply is empty")
-    verdicts = [found for found in _objects(text) if "score" in found]
+    verdicts: list[dict[str, Any]] = []
+    loose: list[str] = []
+    for piece in _pieces(text):
+        if isinstance(piece, str):
+            # Some chat templates open the thinking block themselves, so that the reply only closes it.
+            _, closed, prose = piece.rpartition("</think>")
+            if closed:
+                verdicts, loose = [], []
+            loose += _LOOSE_SCORE.findall(prose)
+        elif "score" in piece:
+            verdicts.append(piece)
     if not verdicts:
         return Unreadable("the reply holds no JSON object with a score")
     stated = verdicts[-1]["score"]
     score = _score(stated)
     if score is None:
         return Unreadable(f"the score is {reprlib.repr(stated)}, not a number from 0 to 1")
-    # One of them may be quoted from the span, and nothing tells which.
-    if len({_score(verdict["score"]) for verdict in verdicts} - {None}) > 1:
+    # One of them may be quoted from the span, even from within broken JSON, and nothing tells which.
+    if set(map(_score, [*loose, *(verdict["score"] for verdict in verdicts)])) - {None, score}:
         return Unreadable("the reply holds several scores that differ")
     return ChatAnswer(score, clean_text(as_text(verdicts[-1].get("reasoning")).strip()[:_MAX_REASONING]))
 
 
-def _after_thinking(text: str) -> str:
-    # Some chat templates open the block themselves, so that the reply only closes it.
-    before, closed, after = text.partition("</think>")
-    if text.startswith("<think>") or (closed and not before.startswith(("{", "```"))):
-        return after.strip()
-    return text
-
-
-def _objects(text: str) -> Iterator[dict[str, Any]]:
-    position = 0
-    for _ in range(_MAX_STARTS):
-        start = _OBJECT_START.search(text, position)
-        if start is None:
-            return
+def _pieces(text: str) -> Iterator[str | dict[str, Any]]:
+    """The text's JSON objects, with names in lower case, and the prose between them."""
+    done = 0
+    for start in islice(_OBJECT_START.finditer(text), _MAX_STARTS):
+        if start.start() < done:
+            continue
         try:
-            found, position = _DECODER.raw_decode(text, start.start())
+            found, end = _DECODER.raw_decode(text, start.start())
         except (ValueError, RecursionError):
-            position = start.start() + 1
-        else:
-            yield {name.lower(): value for name, value in found.items()}
+            continue
+        yield text[done : start.start()]
+        yield {name.lower(): value for name, value in found.items()}
+        done = end
+    yield text[done:]
 
 
 def _score(stated: object) -> float | None:

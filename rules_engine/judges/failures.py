@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable
 from email.utils import mktime_tz, parsedate_tz
+from typing import Any
 
 from rules_engine.judges.http import Response
 from rules_engine.judges.judge import BadRequest, ConnectionDown, JudgeError, TryLater
@@ -32,9 +33,8 @@ _RETRY_DELAY = re.compile(rb'"retryDelay":\s*"([\d.]+)s"')
 
 def status_within(reply: object) -> int | None:
     """The status of an error inside a 200, which a gateway sends once it has begun to answer."""
-    body = as_object(reply)
-    error = body.get("error")
-    if not error or body.get("choices") or body.get("answers"):
+    error = _error_within(as_object(reply))
+    if not error or as_object(reply).get("answers"):
         return None
     code = as_object(error).get("code")
     return code if isinstance(code, int) and 400 <= code < 600 else 502
@@ -81,6 +81,11 @@ def classify(
     return BadRequest(f"the host refused the request ({detail}). Check the model and its parameters")
 
 
+def _error_within(body: dict[str, Any]) -> object:
+    choices = as_list(body.get("choices"))
+    return as_object(choices[0]).get("error") if choices else body.get("error")
+
+
 def _is_too_long(status: int, response: Response, reply: object, said: str) -> bool:
     # Gateways wrap TypeSafe's code in errors of their own.
     if status == 413 or (status == 400 and b"max_tokens_exceeded" in response.content):
@@ -96,7 +101,7 @@ def _describe(reply: object) -> str:
     """An error's codes and message, without the other fields, which can echo span content."""
     # Gemini wraps its error in an array.
     body = as_object(reply[0] if isinstance(reply, list) and reply else reply)
-    error = body.get("error") or body.get("detail") or body or reply
+    error = _error_within(body) or body.get("detail") or body or reply
     if isinstance(error, str):
         return error
     if isinstance(error, list):

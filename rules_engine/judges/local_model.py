@@ -27,6 +27,7 @@ class Model:
         # A span that holds "</s>" must not end the prompt.
         self._tokenizer.encode_special_tokens = True
         self._unknown = self._tokenizer.token_to_id("<unk>")
+        self._end = self._tokenizer.token_to_id("</s>") or 1
         # One core is left for the server.
         threads = max(1, min(_MOST_THREADS, (os.cpu_count() or 1) - 1))
         self._translator = ctranslate2.Translator(str(folder), compute_type="float32", intra_threads=threads)
@@ -35,7 +36,7 @@ class Model:
         """`options` is the number of lettered options, or 0 for yes or no."""
         if options > len(LETTERS):
             return {"declined": f"the local judge takes at most {len(LETTERS)} options"}
-        ending = [*self._ids(question), self._tokenizer.token_to_id("</s>")]
+        ending = [*self._ids(question), self._end]
         labels = [self._ids(f"{name}:") for name in fields]
         budget = MAX_TOKENS - len(ending) - sum(map(len, labels))
         if budget < _FEWEST_FOR_FIELDS:
