@@ -164,7 +164,10 @@ def _starts(kept: Sequence[int], target: float, delta: float) -> set[int]:
     while reaches[-1] / _START_RATIO >= max(1.5 * fewest, kept[-1] / _MOST_GATES):
         reaches.append(reaches[-1] / _START_RATIO)
     level = delta / len(reaches)
-    first = min(bisect_left(kept, _fewest_labels(target, level)), len(kept) - 1)
+    first = bisect_left(kept, _fewest_labels(target, level))
+    if first == len(kept) or kept[first] > reaches[0]:
+        # Ties leave no gate within reach that could pass on a share of delta, so one start takes it all.
+        reaches, level, first = reaches[:1], delta, bisect_left(kept, fewest)
     starts = set()
     for reach in reaches:
         at = max(first, bisect_right(kept, reach) - 1)

@@ -1,0 +1,50 @@
+"""A short run of the simulation benchmark. The limits allow for the noise of so few runs."""
+
+import numpy as np
+import pytest
+
+from benchmarks.trust_simulation import JUDGES, REALISTIC, audit_runs, drift_runs, gate_runs, interval_runs
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("judge", JUDGES)
+@pytest.mark.parametrize("labels", [120, 600])
+def test_the_gate_keeps_its_bound(judge, labels, rng):
+    certified, _ = gate_runs(judge, labels, 0.1, 200, rng)
+    assert certified.held >= 0.93
+
+
+def test_the_gate_keeps_most_verdicts_and_a_point_estimate_breaks_the_bound(rng):
+    certified, plain = gate_runs("calibrated", 120, 0.1, 200, rng)
+    assert certified.coverage > 0.5
+    assert plain.held < 0.7
+
+
+def test_thinning_keeps_the_bound_where_pooling_breaks_it(rng):
+    thinned, pooled = audit_runs("inverted", 0.1, 60, rng)
+    assert thinned.held >= 0.95
+    assert pooled.held < 0.9
+
+
+def test_thinning_keeps_more_verdicts_than_pooling_for_an_ordinary_judge(rng):
+    thinned, pooled = audit_runs("calibrated", 0.1, 60, rng)
+    assert thinned.held >= 0.93
+    assert thinned.coverage > pooled.coverage + 0.1
+
+
+def test_repeated_drift_checks_rarely_cry_wolf_and_catch_a_rise(rng):
+    assert len(drift_runs(0.05, 0.05, 60, rng)) <= 3
+    alarms = drift_runs(0.03, 0.25, 20, rng)
+    assert len(alarms) == 20
+    assert all(500 < audits <= 800 for audits in alarms)
+
+
+@pytest.mark.parametrize("judge", REALISTIC)
+def test_the_corrected_interval_covers_the_truth_and_saves_labels(judge, rng):
+    result = interval_runs(judge, 0.0, 60, 400, rng)
+    assert result.covered >= 0.93
+    assert result.multiple > 1.5
