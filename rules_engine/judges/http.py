@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import httpx
 
@@ -24,15 +25,23 @@ class NoResponse(Exception):
     """The network failed, or the deadline passed."""
 
 
+class _NoCookies(httpx.Cookies):
+    def extract_cookies(self, response: httpx.Response) -> None:
+        """Searching each reply for cookies, which nothing here needs, takes a fifth of a call's CPU."""
+
+
 def make_client(max_connections: int) -> httpx.AsyncClient:
     """A client that follows no redirect. It has no timeouts, so give each call a deadline, as `post` does."""
     # httpx's own pool collapses at 64 calls in flight. aiohttp is slow to import, so it waits until here.
     from httpx_aiohttp import HttpxAiohttpClient
 
+    class Client(HttpxAiohttpClient):
+        cookies: Any = _NoCookies()
+
     limits = httpx.Limits(
         max_connections=max_connections, max_keepalive_connections=max_connections, keepalive_expiry=15
     )
-    return HttpxAiohttpClient(verify=_trust_roots(), limits=limits, timeout=None, follow_redirects=False)
+    return Client(verify=_trust_roots(), limits=limits, timeout=None, follow_redirects=False)
 
 
 async def post(

@@ -149,6 +149,17 @@ def test_a_redirect_is_not_followed(fake):
     assert len(fake.requests) == 1
 
 
+def test_a_client_keeps_no_cookies(fake):
+    async def twice():
+        async with http.make_client(1) as client:
+            for _ in range(2):
+                await client.post(f"{fake.url}/v1/systemone", json={"model": "m", "questions": {}})
+
+    fake.fail = lambda call: raw(200, "", {"set-cookie": "session=1"})
+    asyncio.run(twice())
+    assert [call.headers.get("cookie") for call in fake.requests] == [None, None]
+
+
 def test_a_huge_reply_is_not_read(fake):
     assert "over 4 MiB" in outcome(fake, "openai", raw(200, b" " * (http.MAX_REPLY_BYTES + 1))).reason
 
