@@ -20,8 +20,18 @@ _ENVELOPE = re.compile(
     r'|\s*\[\s*\{\s*"(content|type)"\s*:|\s*\{\s*"id"\s*:\s*"(chatcmpl|msg|resp)'
 )
 _PLACEHOLDERS = ("__REDACTED__", "<elided>", "redacted-by-litellm", "[REDACTED]", "{}", "null")
-_QUESTION_KEYS = ("question", "query", "input", "user_input", "user_msg", "message", "new_message", "text")
-_ANSWER_KEYS = ("answer", "output", "result", "response", "text")
+_QUESTION_KEYS = (
+    "question",
+    "query",
+    "input",
+    "user_input",
+    "user_msg",
+    "message",
+    "new_message",
+    "inputs",
+    "text",
+)
+_ANSWER_KEYS = ("answer", "output", "outputs", "result", "response", "text")
 
 
 @dataclass(slots=True)
@@ -113,5 +123,4 @@ def _arguments(value: Any) -> list[Message] | None:
     question = shapes.pick(value, *_QUESTION_KEYS)
     if isinstance(question, str):
         return [Message("user", question)]
-    inner = value.get("inputs")
-    return shapes.request(question) or shapes.request(inner) or _arguments(inner)
+    return shapes.request(question) or _arguments(question)

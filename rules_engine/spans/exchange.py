@@ -10,7 +10,7 @@ from rules_engine.spans.messages import Message, ToolCall, ToolResult
 from rules_engine.spans.recognition import describe, is_own
 from rules_engine.spans.span import Span
 from rules_engine.spans.span_reading import read
-from rules_engine.spans.twins import could_be_twins, same_words
+from rules_engine.spans.twins import are_twins
 
 _Reading = tuple[Span, Conversation]
 
@@ -32,12 +32,10 @@ def read_session(spans: Sequence[Span], logs: Sequence[LogRecord] = ()) -> Conve
     for span, conversation in readings:
         if describe(span).role != "call" or id(span) in kept:
             traces[span.trace_id].append((span, conversation))
-    twinned = {span.trace_id for span, _ in readings if describe(span).role == "call"}
-    twinned -= {span.trace_id for span, _ in calls}
-
     exchange = _Exchange()
+    with_calls = {span.trace_id for span, _ in calls}
     for trace_id, trace in traces.items():
-        if trace_id not in twinned:
+        if trace_id in with_calls or not calls:
             exchange.add_trace(trace)
     said = [conversation for _, conversation in calls] or [conversation for _, conversation in readings]
     nothing = "" if calls else "no span is a model call or records an input or output"
@@ -70,6 +68,7 @@ class _Exchange:
         self.query_at = 0
         self.reply: Message | None = None
         self._seen: set[Hashable] = set()
+        self._placed: set[Hashable] = set()
 
     def add_trace(self, trace: Sequence[_Reading]) -> None:
         calls = [(span, c) for span, c in trace if describe(span).role == "call"]
@@ -78,26 +77,22 @@ class _Exchange:
         if not steps:
             return
         start = len(self.messages)
-        placed: set[Hashable] = set()
+        goes_on = bool(self.reply and self.reply.tool_calls)  # with the last trace's turn
+        if not goes_on:
+            self._placed.clear()
         shown = {result for step in steps for result in step.tool_results}
         tools = [(span, c) for span, c in trace if describe(span).role == "tool"]
         for step in steps:
-            self._add_step(step, placed)
+            self._add_step(step)
         self._add_tools(tools, shown, start)
 
-        # A framework's outer span has the user's own words, where a call has them inside a prompt.
-        query = outer.query if outer and _is_prose(outer.query) else ""
-        self.query = query or next((step.query for step in steps if step.query), "")
+        self.query = _request(outer, steps)
         places = (i for i in range(start, len(self.messages)) if self.messages[i].role == "user")
         asked = [i for i in places if self.messages[i].text == self.query]
-        self.query_at = asked[-1] if asked else start
-        self.reply = max(calls, key=lambda call: call[0].end_ns)[1].reply if calls else None
-        if outer and outer.reply and _is_prose(outer.reply.text) and not (self.reply and self.reply.text):
-            self.reply = outer.reply
-        elif not calls:
-            self.reply = steps[0].reply
+        self.query_at = asked[-1] if asked else self.query_at if goes_on else start
+        self.reply = _final_reply(outer, [c for _, c in sorted(calls, key=lambda call: call[0].end_ns)])
 
-    def _add_step(self, step: Conversation, placed: set[Hashable]) -> None:
+    def _add_step(self, step: Conversation) -> None:
         turns = [m for m in step.messages if m.role != "system" and not m.is_empty]
         keys = [_key(turn) for turn in turns]
         answered = max((i for i, turn in enumerate(turns) if turn.role == "assistant"), default=-1)
@@ -106,10 +101,10 @@ class _Exchange:
             known += 1  # the reply to a known turn, as the application reworded it
         for index in range(known + 1, len(turns)):
             retried = index == len(turns) - 1 and self.messages and _key(self.messages[-1]) == keys[index]
-            place = (keys[known] if known >= 0 else None, index, keys[index])
-            if place not in placed and not retried:
+            place = (index, keys[index - 1] if index else None, keys[index])
+            if place not in self._placed and not retried:
                 self._append(turns[index])
-            placed.add(place)
+            self._placed.add(place)
         if step.reply:
             self._append(replace(step.reply, role="assistant"))
 
@@ -147,22 +142,23 @@ def _readings(spans: Sequence[Span], logs: Sequence[LogRecord]) -> list[_Reading
 
 
 def _without_twins(calls: Sequence[_Reading]) -> list[_Reading]:
-    kept: list[_Reading] = []
-    scopes: list[set[str]] = []
-    for span, conversation in calls:
-        for index in range(len(kept) - 1, max(len(kept) - _TWIN_REACH, 0) - 1, -1):
-            other, said = kept[index]
-            if (
-                span.scope_name not in scopes[index]
-                and could_be_twins(span, other)
-                and same_words(conversation, said)
+    """One span for each call: the first, unless a later one has the reply that it lacks."""
+    groups: list[list[_Reading]] = []
+    for span, said in calls:
+        for group in reversed(groups[-_TWIN_REACH:]):
+            if group[0][0].end_ns < span.start_ns or any(
+                s.scope_name == span.scope_name for s, _ in group[1:]
             ):
-                scopes[index].add(span.scope_name)
+                continue
+            if any(are_twins(span, said, *member) for member in group):
+                group.append((span, said))
                 break
         else:
-            kept.append((span, conversation))
-            scopes.append(set())
-    return kept
+            groups.append([(span, said)])
+    return [
+        max(group, key=lambda member: (member[1].reply is not None, bool(member[1].query)))
+        for group in groups
+    ]
 
 
 def _outermost(trace: Sequence[_Reading]) -> Conversation | None:
@@ -177,8 +173,24 @@ def _outermost(trace: Sequence[_Reading]) -> Conversation | None:
     return None
 
 
-def _is_prose(text: str) -> bool:
-    return bool(text.strip()) and not text.lstrip().startswith(("{", "["))
+def _request(outer: Conversation | None, steps: Sequence[Conversation]) -> str:
+    """The outer span has the user's own words where a call has them inside a prompt."""
+    first = next((step for step in steps if step.query), None)
+    if first is None:
+        return outer.query if outer else ""
+    if outer and outer.query.strip() and (outer.query in first.query or outer.query in first.system):
+        return outer.query
+    return first.query
+
+
+def _final_reply(outer: Conversation | None, calls: Sequence[Conversation]) -> Message | None:
+    """The last call's reply, unless the outer span returned an earlier one: a title or a check may follow."""
+    last = calls[-1].reply if calls else None
+    returned = outer.reply if outer else None
+    if returned is None or not (text := returned.text.strip()):
+        return last or (None if calls else returned)
+    replies = (call.reply for call in reversed(calls) if call.reply and call.reply.text.strip() == text)
+    return next(replies, last if last and last.text.strip() else returned)
 
 
 def _key(message: Message) -> Hashable:

@@ -24,7 +24,7 @@ def entries(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:
                 node[step] = {}
             node = node[step]
         node.setdefault(leaf, attributes[key])
-    return list(_with_lists(tree) or ())
+    return [entry for entry in _with_lists(tree) if isinstance(entry, dict)]
 
 
 def distrust_if_overflowed(span: Span, content: Content) -> None:
@@ -35,10 +35,7 @@ def distrust_if_overflowed(span: Span, content: Content) -> None:
     """
     if not span.dropped_attributes:
         return
-    fault = (
-        f"the application's SDK dropped {span.dropped_attributes} of the span's attributes. "
-        "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT there"
-    )
+    fault = overflow_fault(span)
     if all(reply.is_empty for reply in content.outputs):
         content.outputs, content.output_fault = [], fault
     last = content.inputs[-1] if content.inputs else None
@@ -46,6 +43,13 @@ def distrust_if_overflowed(span: Span, content: Content) -> None:
         return
     content.system = content.system or "\n".join(m.text for m in content.inputs if m.role == "system")
     content.inputs, content.input_fault = [], fault
+
+
+def overflow_fault(span: Span) -> str:
+    return (
+        f"the application's SDK dropped {span.dropped_attributes} of the span's attributes. "
+        "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT there"
+    )
 
 
 def _is_index(step: str) -> bool:

@@ -3,6 +3,9 @@
 MAX_ITEMS = 200_000
 """Spans or log records in one request. The Collector's default batch is 8,192."""
 
+MAX_REPEATED_BYTES = 512 * 1024 * 1024
+"""A request's resources and scopes, counted once for each span, because each is stored with its own copy."""
+
 MAX_ATTRIBUTES = 100_000
 """Attributes on one span. The SDKs' default is 128, and indexed dialects use about three a message."""
 

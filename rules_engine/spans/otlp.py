@@ -1,7 +1,7 @@
 """OTLP export requests and their replies, in protobuf and JSON. One bad item never sinks its request."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
@@ -15,7 +15,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as trace_se
 from rules_engine.errors import Invalid, TooLarge
 from rules_engine.spans import otlp_json, wire
 from rules_engine.spans.events import carries_content
-from rules_engine.spans.limits import MAX_ATTRIBUTES, MAX_ITEMS, MAX_VALUE_DEPTH
+from rules_engine.spans.limits import MAX_ATTRIBUTES, MAX_ITEMS, MAX_REPEATED_BYTES, MAX_VALUE_DEPTH
 from rules_engine.spans.log_record import LogRecord
 from rules_engine.spans.span import Origin, SharedResource, Span
 from rules_engine.spans.text import clean_text
@@ -51,17 +51,24 @@ class _Signal:
 _TRACES = _Signal(trace_service.ExportTraceServiceRequest, "spans")
 _LOGS = _Signal(logs_service.ExportLogsServiceRequest, "log records")
 
-_Scopes = Iterable[tuple[Any, Iterable[Any]]]
+_Scopes = Iterable[tuple[Any, Sequence[Any]]]
 _Groups = Iterable[tuple[Any, _Scopes]]
 
 
 def decode_traces(body: bytes, encoding: Encoding) -> Batch[Span]:
     faults: Counter[str] = Counter()
     spans = []
+    repeated = 0
     for resource, scopes in _groups(body, encoding, _TRACES, faults):
         shared = SharedResource(resource)
         for scope, messages in scopes:
             origin = Origin(shared, scope)
+            repeated += len(messages) * (len(shared.framed) + len(origin.framed_scope))
+            if repeated > MAX_REPEATED_BYTES:
+                problem = (
+                    f"resources and scopes, counted for each span, are over {MAX_REPEATED_BYTES >> 20} MiB"
+                )
+                raise TooLarge(f"{problem}. Send smaller batches, or fewer resource attributes")
             for message in messages:
                 span = Span(message, origin)
                 if fault := _id_fault(span) or _span_fault(message):

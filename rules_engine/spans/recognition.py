@@ -10,6 +10,7 @@ _SESSION_KEYS = (
     "session.id",
     "langfuse.session.id",
     "gen_ai.conversation.id",
+    "gcp.vertex.agent.session_id",
     "ai.telemetry.metadata.sessionId",
     "ai.telemetry.metadata.session_id",
     "traceloop.association.properties.session_id",

@@ -72,7 +72,7 @@ def message(value: dict[str, Any], default_role: str) -> Message:
         calls = sequence(pick(value, "tool_calls", "toolCalls") or extra.get("tool_calls"))
         calls = calls or [value.get("function_call")]
         parts.calls += [tool_call(call) for call in calls if isinstance(call, dict)]
-    if role == "tool" and not parts.results:
+    if (role == "tool" or (role == "user" and value.get("tool_call_id"))) and not parts.results:
         text = "\n".join(parts.texts) or result_text(content)
         parts.results, parts.texts = [ToolResult(text, _word(pick(value, "tool_call_id", "id")))], []
     follows_conventions = "role" in value and all("type" in mapping(p) for p in sequence(value.get("parts")))
@@ -133,7 +133,7 @@ def response(value: Any) -> list[Message] | None:
     for key in ("choices", "candidates", "generations"):
         if isinstance(value.get(key), list):
             choices = [c for item in value[key] for c in (item if isinstance(item, list) else [item])]
-            return [_choice(choice) for choice in choices if isinstance(choice, dict)] or None
+            return [_choice(choice) for choice in choices if _is_choice(choice)] or None
     if is_message(value.get("content")):
         return [_choice(value)]
     if "tool_calls" in value and "content" in value:
@@ -182,6 +182,8 @@ def documents(value: Any) -> list[str]:
         inner = pick(value, "documents", "page_content", "pageContent", "content", "text", "document", "node")
         inner = pick(value, "kwargs", "nodes", "output", "outputs") if inner is None else inner
         return [as_text(value)] if inner is None else documents(inner)
+    if isinstance(value, str) and value.startswith('{"node":') and (node := mapping(value)):  # LlamaIndex
+        return documents(node)
     return [] if value is None else [as_text(value)]
 
 
@@ -206,13 +208,16 @@ class _Parts:
         result = pick(part, "function_response", "functionResponse", "toolResult")
         result = part if kind in _RESULT_TYPES else result
         if isinstance(call, dict):
-            self.calls.append(tool_call(call))
+            if (found := tool_call(call)).name:
+                self.calls.append(found)
         elif isinstance(result, dict):
             text = result_text(pick(result, "response", "result", "output", "content"))
             self.results.append(ToolResult(text, _call_id(result)))
         elif kind in _TEXT_TYPES and not part.get("thought"):
             text = pick(part, "text", "content", "refusal", "json")
-            if text is not None and text != "":
+            if isinstance(text, list) and all(map(is_part, text)):  # OpenLIT nests Anthropic's parts
+                self.add(text)
+            elif text is not None and text != "":
                 self.texts.append(as_text(text))
 
     def message(self, role: str, lost: bool = False, original: dict[str, Any] | None = None) -> Message:
@@ -233,6 +238,12 @@ def _unwrapped(value: dict[str, Any]) -> dict[str, Any]:
     if value.get("type") == "AIMessageChunk":
         return {**value, "type": "ai"}
     return value
+
+
+def _is_choice(value: Any) -> bool:
+    """A model's own JSON may have `choices` too, as in a quiz."""
+    keys = ("message", "delta", "finish_reason", "finishReason", "generation_info")
+    return isinstance(value, dict) and (any(key in value for key in keys) or is_message(value.get("content")))
 
 
 def _choice(choice: dict[str, Any]) -> Message:

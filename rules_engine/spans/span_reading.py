@@ -7,12 +7,26 @@ from rules_engine.spans.content import Content
 from rules_engine.spans.conversation import Conversation
 from rules_engine.spans.dialects import genai
 from rules_engine.spans.events import take_events
+from rules_engine.spans.indexed import overflow_fault
 from rules_engine.spans.log_record import LogRecord
 from rules_engine.spans.messages import Message
 from rules_engine.spans.recognition import describe, dialects_of
 from rules_engine.spans.span import STATUS_ERROR, Span
 
 _STATUS_SHOWN = 200
+
+# Libraries that follow the GenAI conventions, but have a switch of their own.
+_CAPTURE_BY_SCOPE = {
+    "com.anthropic.sdk.python": (
+        "Set ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content in the application, "
+        "unless another instrumentation records the same call"
+    ),
+    "gcp.vertex.agent": (
+        "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true in the application, "
+        "and send its log records here too"
+    ),
+    "pydantic-ai": "Leave include_content on in the agent's InstrumentationSettings",
+}
 
 
 def read(span: Span, logs: Sequence[LogRecord] = (), related: Sequence[Span] = ()) -> Conversation:
@@ -70,7 +84,16 @@ def _content(span: Span, records: Sequence[LogRecord]) -> Content:
     for dialect in dialects if genai.DIALECT in dialects else [*dialects, genai.DIALECT]:
         dialect.read(span, role, content)
     if not content.inputs or not content.outputs:
+        in_events = not content.inputs
         take_events(content, ((event.name, event.attributes, None) for event in span.events))
+        if (
+            in_events and span.dropped_events and content.inputs and not content.outputs
+        ):  # the newest turns may be gone
+            content.inputs = []
+            content.input_fault = content.output_fault = (
+                f"the application's SDK dropped {span.dropped_events} of the span's events. "
+                "Raise OTEL_SPAN_EVENT_COUNT_LIMIT there"
+            )
         take_events(content, ((record.event_name, record.attributes, record.body) for record in records))
     if role == "call":
         content.take_input(None if content.input_fault else span.attributes.get("input.value"))
@@ -145,11 +168,9 @@ def _failure(span: Span) -> str:
 
 def _why_absent(span: Span) -> str:
     if span.dropped_attributes:
-        return (
-            f"the application's SDK dropped {span.dropped_attributes} of the span's attributes. "
-            "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT there"
-        )
+        return overflow_fault(span)
     dialects = dialects_of(span)
     if not dialects or describe(span).role != "call":
         return "the span is not a model call, and records no input or output"
-    return f"the span has no messages, so content capture is probably off. {dialects[0].capture}"
+    remedy = _CAPTURE_BY_SCOPE.get(span.scope_name, dialects[0].capture)
+    return f"the span has no messages, so content capture is probably off. {remedy}"

@@ -1,31 +1,100 @@
-"""Two spans, one model call: what happens when an application runs two instrumentations."""
+"""Two spans, one model call: what happens when an application runs two instrumentations.
+
+One wraps the other, so one span's time lies inside the other's. They may be parent and child, or in
+different traces: a framework's callbacks often do not make their span the current one. One may have no
+content, as when a provider's SDK traces itself.
+"""
+
+import re
 
 from rules_engine.spans.conversation import Conversation
 from rules_engine.spans.recognition import describe
-from rules_engine.spans.span import Span
+from rules_engine.spans.span import STATUS_ERROR, Span
 from rules_engine.spans.span_reading import read
+
+_SHARED_TIME = 0.8  # of the shorter span; clocks differ, and a stream's spans close in either order
+_SLACK_NS = 1_000_000
+_PROCESS_KEYS = ("service.name", "service.instance.id", "host.name", "process.pid")
+_RAW_REPLIES = ("output.value", "gen_ai.completion", "mlflow.spanOutputs", "langfuse.observation.output")
+_ID_FAMILY = re.compile("chatcmpl-|resp_|msg_")
+_RAW_ID = re.compile(rf'"id": ?"((?:{_ID_FAMILY.pattern})[^"\\]{{1,200}})"')
 
 
 def same_call(a: Span, b: Span) -> bool:
-    """Whether two spans describe one model call."""
-    return could_be_twins(a, b) and same_words(read(a), read(b))
+    """Whether two spans describe one model call. Either may lack content: judge the one that has it."""
+    return _run_together(a, b) and are_twins(a, read(a), b, read(b))
 
 
-def could_be_twins(a: Span, b: Span) -> bool:
-    """The part of `same_call` that decodes no messages."""
-    if describe(a).role != "call" or describe(b).role != "call":
+def are_twins(a: Span, said_a: Conversation, b: Span, said_b: Conversation) -> bool:
+    """`same_call`, for spans that have been read already."""
+    if not _run_together(a, b) or _disagree(said_a, said_b):
         return False
-    if (a.trace_id, a.span_id) == (b.trace_id, b.span_id):
+    same_id = _compare_ids(a, b)
+    if same_id is False:
         return False
-    if a.trace_id == b.trace_id and (a.parent_id == b.span_id or b.parent_id == a.span_id):
+    if same_id or _nested(a, b):
         return True
-    return a.scope_name != b.scope_name and max(a.start_ns, b.start_ns) < min(a.end_ns, b.end_ns)
+    # With no id to go by, the rest must all fit, or two equal calls made at once would become one.
+    if not (_same_model(a, b) and (_inside(a, b) or _inside(b, a))):
+        return False
+    if a.trace_id != b.trace_id and any(a.resource.get(key) != b.resource.get(key) for key in _PROCESS_KEYS):
+        return False
+    if said_a.reply and said_b.reply:
+        return True
+    tokens = (said_a.input_tokens, said_a.output_tokens)
+    counted_alike = all(tokens) and tokens == (said_b.input_tokens, said_b.output_tokens)
+    return counted_alike or (a.status_code == STATUS_ERROR and bool(said_a.query and said_b.query))
 
 
-def same_words(a: Conversation, b: Conversation) -> bool:
-    return a.has_content and fingerprint(a) == fingerprint(b)
+def _run_together(a: Span, b: Span) -> bool:
+    if not _nested(a, b):
+        shared = min(a.end_ns, b.end_ns) - max(a.start_ns, b.start_ns)
+        shorter = min(a.end_ns - a.start_ns, b.end_ns - b.start_ns)
+        if a.scope_name == b.scope_name or shared < 0 or shared < _SHARED_TIME * shorter:
+            return False
+    return (
+        describe(a).role == describe(b).role == "call"
+        and (a.trace_id, a.span_id) != (b.trace_id, b.span_id)
+        and (a.status_code == STATUS_ERROR) == (b.status_code == STATUS_ERROR)
+    )
 
 
-def fingerprint(conversation: Conversation) -> tuple[str, ...]:
-    reply = conversation.source("generation") or ""
-    return conversation.query.strip(), reply.strip(), *(call.name for call in conversation.tool_calls)
+def _nested(a: Span, b: Span) -> bool:
+    return a.trace_id == b.trace_id and (a.parent_id == b.span_id or b.parent_id == a.span_id)
+
+
+def _inside(inner: Span, outer: Span) -> bool:
+    return outer.start_ns - _SLACK_NS <= inner.start_ns and inner.end_ns <= outer.end_ns + _SLACK_NS
+
+
+def _disagree(a: Conversation, b: Conversation) -> bool:
+    if a.query and b.query and a.query.split() != b.query.split():
+        return True
+    if a.reply is None or b.reply is None:
+        return False
+    names = [call.name for call in a.tool_calls], [call.name for call in b.tool_calls]
+    # Libraries join a reply's parts with a newline, a space or nothing.
+    return "".join(a.reply.text.split()) != "".join(b.reply.text.split()) or (
+        all(names) and names[0] != names[1]
+    )
+
+
+def _same_model(a: Span, b: Span) -> bool:
+    first, second = describe(a).model, describe(b).model
+    return first in second or second in first
+
+
+def _compare_ids(a: Span, b: Span) -> bool | None:
+    """Whether the provider's response ids are equal. None if one is missing, or names something else."""
+    first, second = _response_id(a), _response_id(b)
+    if first and first == second:
+        return True
+    families = _ID_FAMILY.match(first), _ID_FAMILY.match(second)
+    return False if families[0] and families[1] and families[0][0] == families[1][0] else None
+
+
+def _response_id(span: Span) -> str:
+    if named := span.attributes.text("gen_ai.response.id", "ai.response.id"):
+        return named
+    found = _RAW_ID.search(span.attributes.text(*_RAW_REPLIES))
+    return found[1] if found else ""

@@ -14,6 +14,7 @@ _ROLES: dict[str, Role] = {
     "embeddings": "embedding",
     "execute_tool": "tool",
     "retrieval": "retriever",
+    "vector_db_retrieve": "retriever",
 }
 _CALL_PREFIXES = ("chat", "generate_content", "jev.")
 _MESSAGES = ("gen_ai.input.messages", "gen_ai.output.messages")
@@ -29,7 +30,7 @@ def role(span: Span) -> Role:
         return "embedding"
     if "gen_ai.agent.name" in attributes and not model:
         return "other"
-    return "call" if model or any(key in attributes for key in _MESSAGES) else "other"
+    return "call" if model or any(key in attributes for key in (*_MESSAGES, "gen_ai.prompt")) else "other"
 
 
 def models(span: Span) -> tuple[str, str]:
@@ -66,7 +67,7 @@ def _read_pydantic_ai(span: Span, content: Content) -> None:
 
 DIALECT = Dialect(
     name="genai",
-    markers=("gen_ai.operation.name", "gen_ai.request.model", *_MESSAGES),
+    markers=("gen_ai.operation.name", "gen_ai.request.model", "gen_ai.prompt", *_MESSAGES),
     role=role,
     models=models,
     read=read,

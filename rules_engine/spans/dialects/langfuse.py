@@ -1,10 +1,12 @@
 """The Langfuse SDKs, from version 3."""
 
+from typing import Any
+
 from rules_engine.spans import shapes
 from rules_engine.spans.content import Content
 from rules_engine.spans.dialects.dialect import Dialect
 from rules_engine.spans.facts import Role
-from rules_engine.spans.inner_json import mapping, parse
+from rules_engine.spans.inner_json import mapping, parse, sequence
 from rules_engine.spans.span import STATUS_ERROR, Span
 
 _ROLES: dict[str, Role] = {
@@ -32,13 +34,24 @@ def read(span: Span, role: Role, content: Content) -> None:
         content.documents = shapes.documents(parse(output))
     elif role == "tool":
         content.take_tool_result(parse(output))
-    content.take_input(attributes.first("langfuse.observation.input", "langfuse.trace.input"))
+    request = attributes.first("langfuse.observation.input", "langfuse.trace.input")
+    if any(map(_is_tool_definition, listed := sequence(request))):
+        request = [item for item in listed if not _is_tool_definition(item)]
+    content.take_input(request)
     content.take_output(output, of_model=role == "call")
     usage = mapping(attributes.get("langfuse.observation.usage_details"))
     content.take_tokens(
         shapes.pick(usage, "prompt_tokens", "input_tokens", "input"),
         shapes.pick(usage, "completion_tokens", "output_tokens", "output"),
     )
+
+
+def _is_tool_definition(item: Any) -> bool:
+    """The LangChain handler appends each tool on offer to the input, as if it were a tool's result."""
+    if not isinstance(item, dict) or item.keys() != {"role", "content"} or item["role"] != "tool":
+        return False
+    body = item["content"]
+    return isinstance(body, dict) and any(key in body for key in ("function", "input_schema", "parameters"))
 
 
 DIALECT = Dialect(

@@ -13,10 +13,14 @@ from rules_engine.spans.messages import Message
 from rules_engine.spans.span import STATUS_ERROR, Span
 
 _ROLES: dict[str, Role] = {"LLM": "call", "EMBEDDING": "embedding", "RETRIEVER": "retriever", "TOOL": "tool"}
+_TEMPLATE_METHOD = re.compile(r"\.a?(predict|stream|structured_predict|stream_structured_predict)$")
 _STREAMED_MODEL = re.compile(r'"generation_info": \{[^{}]{0,300}"model_name": "([^"\\]{1,200})"')
 
 
 def role(span: Span) -> Role:
+    # LlamaIndex's `predict` methods are marked as calls, but fill in a template and make the real call.
+    if span.scope_name.endswith(".llama_index") and _TEMPLATE_METHOD.search(span.name):
+        return "other"
     return _ROLES.get(span.attributes.text("openinference.span.kind").upper(), "other")
 
 

@@ -1,28 +1,34 @@
 """OpenLLMetry's indexed keys, which older releases and several other libraries use, and its own spans."""
 
+import re
+from dataclasses import replace
 from typing import Any
 
 from rules_engine.spans import shapes
 from rules_engine.spans.content import Content
 from rules_engine.spans.dialects import genai
 from rules_engine.spans.dialects.dialect import Dialect
+from rules_engine.spans.events import take_conventions
 from rules_engine.spans.facts import Role
 from rules_engine.spans.indexed import distrust_if_overflowed, entries
 from rules_engine.spans.inner_json import parse, unquote
 from rules_engine.spans.messages import Message
 from rules_engine.spans.span import Span
 
-_REQUESTS: dict[str, Role] = {"chat": "call", "completion": "call", "embedding": "embedding"}
+# LiteLLM names the function that was called, with an "a" before it when it is asynchronous.
+_CALLS = re.compile(
+    "a?(chat|completion|text_completion|responses|anthropic_messages|generate_content(_stream)?)"
+)
 
 
 def role(span: Span) -> Role:
     attributes = span.attributes
     if request := attributes.text("llm.request.type"):
-        return _REQUESTS.get(request, "other")
+        return "call" if _CALLS.fullmatch(request) else "embedding" if "embed" in request else "other"
     if "gen_ai.operation.name" in attributes:
         return genai.role(span)
     if kind := attributes.text("traceloop.span.kind"):
-        return "tool" if kind == "tool" else "other"
+        return "tool" if kind == "tool" else "retriever" if span.name.endswith("Retriever.task") else "other"
     return "embedding" if "embed" in attributes.text("gen_ai.request.model") else "call"
 
 
@@ -30,7 +36,11 @@ def read(span: Span, role: Role, content: Content) -> None:
     attributes = span.attributes
     inputs = [_message(entry, "user") for entry in entries(attributes, "gen_ai.prompt")]
     outputs = [_message(entry, "assistant") for entry in entries(attributes, "gen_ai.completion")]
-    content.outputs = content.outputs or outputs
+    take_conventions(content, attributes)
+    if all(reply.is_empty for reply in content.outputs):
+        content.outputs = outputs or content.outputs
+    elif outputs and not content.outputs[0].tool_calls:  # LiteLLM has the calls only in the indexed keys
+        content.outputs[0] = replace(content.outputs[0], tool_calls=outputs[0].tool_calls)
     if inputs and not content.inputs:
         content.inputs = inputs
         distrust_if_overflowed(span, content)
@@ -48,7 +58,7 @@ def _message(entry: dict[str, Any], role: str) -> Message:
     parts = parse(entry.get("content"))
     if isinstance(parts, list) and parts and all(map(shapes.is_part, parts)):
         entry = {**entry, "content": parts}
-    return shapes.message(entry, role)
+    return shapes.message({"content": entry.get("user"), **entry}, role)  # `user` is a completion's prompt
 
 
 DIALECT = Dialect(

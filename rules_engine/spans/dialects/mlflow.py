@@ -1,0 +1,58 @@
+"""MLflow Tracing, which writes every attribute as JSON: even a plain string is in quotes."""
+
+from typing import Any
+
+from rules_engine.spans import shapes
+from rules_engine.spans.content import Content
+from rules_engine.spans.dialects.dialect import Dialect
+from rules_engine.spans.facts import Role
+from rules_engine.spans.inner_json import mapping, unquote
+from rules_engine.spans.span import STATUS_ERROR, Span
+from rules_engine.spans.text import as_text
+
+_ROLES: dict[str, Role] = {
+    "CHAT_MODEL": "call",
+    "LLM": "call",
+    "EMBEDDING": "embedding",
+    "RETRIEVER": "retriever",
+    "TOOL": "tool",
+}
+
+
+def role(span: Span) -> Role:
+    return _ROLES.get(_text(span, "mlflow.spanType"), "other")
+
+
+def models(span: Span) -> tuple[str, str]:
+    named = _text(span, "mlflow.llm.model")
+    return _text(span, "model") or named, "" if span.status_code == STATUS_ERROR else named
+
+
+def read(span: Span, role: Role, content: Content) -> None:
+    output = span.attributes.get("mlflow.spanOutputs")
+    if role == "retriever":
+        content.documents = shapes.documents(unquote(output))
+    elif role == "tool":
+        content.take_tool_result(unquote(output))
+    content.take_input(_unquoted_text(span.attributes.get("mlflow.spanInputs")))
+    content.take_output(_unquoted_text(output), of_model=role == "call")
+    usage = mapping(span.attributes.get("mlflow.chat.tokenUsage"))
+    content.take_tokens(usage.get("input_tokens"), usage.get("output_tokens"))
+
+
+def _text(span: Span, key: str) -> str:
+    return as_text(unquote(span.attributes.text(key)))
+
+
+def _unquoted_text(value: Any) -> Any:
+    return unquote(value) if isinstance(value, str) and value.startswith('"') else value
+
+
+DIALECT = Dialect(
+    name="mlflow",
+    markers=("mlflow.spanType",),
+    role=role,
+    models=models,
+    read=read,
+    capture="Give the span its inputs and outputs, and check that no span processor removes them",
+)
