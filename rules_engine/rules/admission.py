@@ -1,0 +1,90 @@
+"""Which targets a rule admits, short of its cap, and why not."""
+
+from bisect import bisect_left
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from rules_engine.rules.matcher import Matcher
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.sampling import draw
+from rules_engine.rules.target import Target
+from rules_engine.spans.reading import describe
+from rules_engine.spans.span import Span
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    stage: Literal["paused", "filtered", "sampled_out"]
+    reason: str
+
+
+class SpanBatch(Matcher):
+    """Live spans, offered to every first-stage span rule at once."""
+
+    def admitted(self, revision: Revision) -> tuple[int, list[int]]:
+        """How many spans match, and the positions of those that are sampled too."""
+        matched = matching(self, revision)
+        rate = revision.rule.sampling_rate
+        if rate >= 1 or not matched:
+            return len(matched), sorted(matched)
+        draws, positions = self._by_draw
+        return len(matched), sorted(i for i in positions[: bisect_left(draws, rate)] if i in matched)
+
+    def target(self, position: int) -> Target:
+        span = self.spans[position]
+        return Target("span", span.trace_id, span.span_id)
+
+    @cached_property
+    def _by_draw(self) -> tuple[list[float], list[int]]:
+        draws = [draw(span.trace_id + span.span_id) for span in self.spans]
+        return sorted(draws), sorted(range(len(draws)), key=draws.__getitem__)
+
+
+def matching(matcher: Matcher, revision: Revision) -> Set[int]:
+    """The spans that pass the rule's filters. A trace or session may be matched by any of its spans."""
+    only_calls = revision.rule.calls_only and revision.rule.scope == "span"
+    return matcher.matching(revision.filters, matcher.calls if only_calls else matcher.foreign)
+
+
+def mismatch(revision: Revision, spans: Sequence[Span]) -> str | None:
+    """Why a target with these spans does not match the rule, or None if it does."""
+    rule, matcher = revision.rule, Matcher(spans)
+    if not matcher.foreign:
+        return "This is spanjudge's own telemetry, which is never judged."
+    if rule.calls_only and not matcher.calls:
+        if rule.scope != "span":
+            return f"The {rule.scope} has no model call, and generationSpansOnly is on."
+        role = describe(spans[0]).role
+        return f"The span is not a model call (its role is {role}), and generationSpansOnly is on."
+    if matching(matcher, revision):
+        return None
+    refusing = next((one for one in revision.filters if not matcher.passing(one)), None)
+    if refusing is None:
+        return f"No single span of the {rule.scope} passes all the filters."
+    if rule.scope != "span":
+        return f"No span of the {rule.scope} passes the filter {refusing}."
+    value = refusing.read(spans[0])
+    found = f'its value is "{value[0][:100]}"' if value else "the span has no such field"
+    return f"The filter {refusing} refused the span: {found}."
+
+
+def refusal(revision: Revision, target: Target, spans: Sequence[Span]) -> Refusal | None:
+    """The first stage of admission that turns the target away, or None."""
+    rule = revision.rule
+    if not rule.enabled:
+        return Refusal("paused", "The rule was paused.")
+    if reason := mismatch(revision, spans):
+        return Refusal("filtered", reason)
+    if draw(target.key, revision.salt) >= rule.sampling_rate:
+        return Refusal(
+            "sampled_out", f"Sampled out: the rule judges {rule.sampling_rate * 100:g}% of its matches."
+        )
+    return None
+
+
+def audited(revision: Revision, target: Target) -> bool:
+    """Whether this rule's sure verdict on the target goes to its dependents all the same."""
+    rule = revision.rule
+    return rule.audit_rate > 0 and draw(target.key, f"audit:{rule.id}") < rule.audit_rate

@@ -1,0 +1,66 @@
+"""Rules that depend on rules, and the one verdict of a chain of them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from rules_engine.errors import Invalid
+from rules_engine.rules.rule import Rule
+
+
+class Chains:
+    """The dependencies among a set of rules."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self._rules = {rule.id: rule for rule in rules}
+        self._dependents: dict[str, list[Rule]] = defaultdict(list)
+        for rule in self._rules.values():
+            for parent in rule.parents:
+                self._dependents[parent].append(rule)
+
+    def dependents(self, rule_id: str) -> list[Rule]:
+        return self._dependents.get(rule_id, [])
+
+    def depths(self, rule_id: str) -> dict[str, int]:
+        """Each rule of the chain that starts here, with its longest distance from the start."""
+        depths, frontier, depth = {}, [rule_id], 0
+        while frontier:
+            depths.update(dict.fromkeys(frontier, depth))
+            frontier = list({child.id: None for parent in frontier for child in self.dependents(parent)})
+            depth += 1
+        return depths
+
+    def check(self, rule: Rule) -> None:
+        """Raises `Invalid` unless the rule can be added, or take the place of the one with its id."""
+        rules = {**self._rules, rule.id: rule}
+        for parent in rule.parents:
+            if parent not in rules:
+                raise Invalid(
+                    "dependsOnRuleIds", f"there is no rule {parent!r}", "Give the ids of existing rules."
+                )
+        try:
+            TopologicalSorter({one.id: one.parents for one in rules.values()}).prepare()
+        except CycleError as error:
+            cycle = " -> ".join(rules[rule_id].name for rule_id in error.args[1])
+            raise Invalid(
+                "dependsOnRuleIds", f"would form a cycle: {cycle}", "Remove one of these links."
+            ) from None
+        linked = [("dependsOnRuleIds", rules[parent]) for parent in rule.parents]
+        for field, other in linked + [("scope", child) for child in self.dependents(rule.id)]:
+            if other.scope != rule.scope:
+                problem = f"{other.name!r} has the scope {other.scope}, and this rule has {rule.scope}"
+                raise Invalid(field, problem, "A rule and its dependents need the same scope.")
+
+
+def chain_verdict(
+    depths: Mapping[str, int], sure: Mapping[str, bool | None]
+) -> tuple[bool | None, str | None]:
+    """Whether the target passed, and the rule that decided. `sure` maps a rule to its sure score's `passed`.
+
+    The deepest sure score decides, and among equally deep ones a failure does.
+    """
+    if not sure:
+        return None, None
+    weight = {False: 2, True: 1, None: 0}
+    decider = max(sorted(sure), key=lambda rule_id: (depths[rule_id], weight[sure[rule_id]]))
+    return sure[decider], decider

@@ -1,0 +1,80 @@
+"""The fields of a span that a filter can name.
+
+A field has any number of spellings, and none when it is missing: `model` is both the requested and the
+responding model, and a list is each of its items.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+
+from rules_engine.spans.reading import describe
+from rules_engine.spans.span import Span
+from rules_engine.spans.text import as_text
+
+Spellings = tuple[str, ...]
+Reader = Callable[[Span], Spellings]
+
+SPAN_PREFIX = "span::"
+RESOURCE_PREFIX = "resource::"
+
+
+def spellings(value: Any) -> Spellings:
+    if isinstance(value, str):
+        if value[:1] in ("[", "{") and "\\u" in value:  # Python's json escapes all that is not ASCII.
+            try:
+                return value, as_text(orjson.loads(value))
+            except orjson.JSONDecodeError:
+                pass
+        return (value,)
+    if value is None:
+        return ()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value)), as_text(value)
+    if isinstance(value, list | tuple):
+        return as_text(value), *(as_text(item) for item in value)
+    return (as_text(value),)
+
+
+def _resource(*keys: str) -> Reader:
+    return lambda span: tuple(text for key in keys for text in spellings(span.resource.get(key)))
+
+
+def _known(*texts: str) -> Spellings:
+    return tuple(text for text in texts if text)
+
+
+def _enum(prefix: str, *names: str) -> dict[int, Spellings]:
+    return {
+        number: (name, name.title(), name.upper(), prefix + name.upper(), str(number))
+        for number, name in enumerate(names)
+    }
+
+
+_STATUSES = _enum("STATUS_CODE_", "unset", "ok", "error")
+_KINDS = _enum("SPAN_KIND_", "unspecified", "internal", "server", "client", "producer", "consumer")
+
+COLUMNS: dict[str, Reader] = {
+    "service_name": _resource("service.name"),
+    "span_name": lambda span: (span.name,),
+    "span_status": lambda span: _STATUSES.get(span.status_code, ()),
+    "span_kind": lambda span: _KINDS.get(span.kind, ()),
+    "scope_name": lambda span: _known(span.scope_name),
+    "env": _resource("deployment.environment.name", "deployment.environment", "env"),
+    "cluster": _resource("k8s.cluster.name", "cluster"),
+    "namespace": _resource("k8s.namespace.name", "service.namespace", "namespace"),
+    "model": lambda span: _known(describe(span).model, describe(span).response_model),
+    "session_id": lambda span: _known(describe(span).session_id),
+    "user_id": lambda span: _known(describe(span).user_id),
+    "duration_ms": lambda span: spellings((span.end_ns - span.start_ns) / 1e6),
+}
+
+
+def field_reader(name: str) -> Reader | None:
+    """None if `name` is neither a column nor a prefixed attribute."""
+    if name.startswith(SPAN_PREFIX) and (attribute := name.removeprefix(SPAN_PREFIX)):
+        return lambda span: spellings(span.attributes.get(attribute))
+    if name.startswith(RESOURCE_PREFIX) and (key := name.removeprefix(RESOURCE_PREFIX)):
+        return lambda span: spellings(span.resource.get(key))
+    return COLUMNS.get(name)

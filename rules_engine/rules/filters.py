@@ -1,0 +1,153 @@
+"""Filters as users write them, checked and compiled."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import re2
+
+from rules_engine.errors import Invalid
+from rules_engine.rules.fields import COLUMNS, Reader, Spellings, field_reader, spellings
+from rules_engine.rules.spelling import suggest
+
+MAX_FILTERS = 100
+
+#: Each operator, with the spelling that is stored and returned (Oodle's), then the others that are accepted.
+OPERATORS: dict[str, tuple[int | str, ...]] = {
+    "eq": (0, "=", "=="),
+    "neq": (1, "!="),
+    "re": (2, "=~"),
+    "nre": (3, "!~"),
+    "oneof": (4,),
+    "not_oneof": (5,),
+    "gt": ("GT", ">"),
+    "gte": ("GTE", ">="),
+    "lt": ("LT", "<"),
+    "lte": ("LTE", "<="),
+    "exists": ("exists",),
+    "not_exists": ("not_exists",),
+    "contains": ("contains",),
+}
+
+_BY_SPELLING = {str(word).lower(): name for name, words in OPERATORS.items() for word in (name, *words)}
+_OPPOSITES = {"neq": "eq", "nre": "re", "not_oneof": "oneof", "not_exists": "exists"}
+_COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+_KEYS = ("name", "type", "value", "multi_value")
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    name: str
+    operator: str
+    operands: tuple[str, ...]
+    read: Reader = field(compare=False, repr=False)
+    test: Callable[[str], Any] = field(compare=False, repr=False)
+
+    def accepts(self, value: Spellings) -> bool:
+        """A missing field has no spellings, so only the negative operators accept it."""
+        return any(map(self.test, value)) != (self.operator in _OPPOSITES)
+
+    def __str__(self) -> str:
+        return " ".join([self.name, self.operator, ", ".join(f'"{text}"' for text in self.operands)]).strip()
+
+
+def parse_filters(written: Any) -> tuple[Filter, ...]:
+    if written is None or written == {}:
+        return ()
+    if not isinstance(written, list):
+        remedy = 'Write it like [{"name": "service_name", "type": "eq", "value": "helpdesk"}].'
+        raise Invalid("filters", "is not a list", remedy)
+    if len(written) > MAX_FILTERS:
+        raise Invalid("filters", f"has more than {MAX_FILTERS} entries", "Combine values with oneof.")
+    return tuple(_parse(entry, f"filters[{index}]") for index, entry in enumerate(written))
+
+
+def stored_filters(written: Any) -> Any:
+    """The filters as they were written, but for each operator, which gets its stored spelling."""
+    parsed = parse_filters(written)
+    if not parsed:
+        return written
+    return [{**entry, "type": OPERATORS[one.operator][0]} for entry, one in zip(written, parsed, strict=True)]
+
+
+def _parse(entry: Any, place: str) -> Filter:
+    if not isinstance(entry, Mapping):
+        raise Invalid(place, "is not an object", "Give its name, type and value.")
+    for key in entry:
+        if key not in _KEYS:
+            raise Invalid(f"{place}.{key}", "is not part of a filter", suggest(key, _KEYS))
+    name = entry.get("name")
+    if not isinstance(name, str) or not name:
+        raise Invalid(
+            f"{place}.name", "is missing", "Give span::<attribute>, resource::<attribute> or a column."
+        )
+    read = field_reader(name)
+    if read is None:
+        remedy = f"For an attribute, write span::{name} or resource::{name}."
+        if "." not in name:
+            remedy = f"{suggest(name, COLUMNS)} {remedy}"
+        raise Invalid(f"{place}.name", f"{name!r} is not a column", remedy)
+    kind = _BY_SPELLING.get(str(entry.get("type")).lower())
+    if kind is None:
+        remedy = f"Use one of: {', '.join(OPERATORS)}."
+        raise Invalid(f"{place}.type", f"{entry.get('type')!r} is not an operator", remedy)
+    positive = _OPPOSITES.get(kind, kind)
+    operands = _operands(entry, positive, place)
+    return Filter(name, kind, operands, read, _test(positive, operands, f"{place}.value"))
+
+
+def _operands(entry: Mapping[str, Any], kind: str, place: str) -> tuple[str, ...]:
+    if kind == "exists":
+        return ()
+    key = "multi_value" if kind == "oneof" else "value"
+    values = entry.get(key) if kind == "oneof" else [entry.get(key)]
+    if (
+        not values
+        or not isinstance(values, list)
+        or not all(isinstance(v, str | int | float) for v in values)
+    ):
+        wanted = "a list of values" if kind == "oneof" else "one text or number"
+        raise Invalid(
+            f"{place}.{key}", "is missing or has the wrong shape", f"This operator takes {wanted} in {key}."
+        )
+    return tuple(spellings(value)[0] for value in values)
+
+
+def _test(kind: str, operands: tuple[str, ...], place: str) -> Callable[[str], Any]:
+    if kind == "exists":
+        return lambda _text: True
+    if kind in ("eq", "oneof"):
+        return frozenset(operands).__contains__
+    operand = operands[0]
+    if kind == "contains":
+        return lambda text: operand in text
+    if kind == "re":
+        return _regex(operand, place)
+    bound, compare = _number(operand), _COMPARISONS[kind]
+    if not math.isfinite(bound):
+        raise Invalid(place, f"{operand!r} is not a number", f"{kind} compares numbers.")
+    return lambda text: compare(_number(text), bound)
+
+
+def _regex(pattern: str, place: str) -> Callable[[str], Any]:
+    options = re2.Options()
+    options.dot_nl = True
+    options.log_errors = False
+    options.never_capture = True
+    try:
+        fullmatch: Callable[[str], Any] = re2.compile(pattern, options).fullmatch
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace")
+        remedy = "Use RE2 syntax, which has no look-around or back-references."
+        raise Invalid(place, f"is not a valid regex: {cause}", remedy) from None
+    return fullmatch
+
+
+def _number(text: str) -> float:
+    """NaN, which fails every comparison, for text that is no number."""
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

@@ -1,0 +1,67 @@
+"""A template: what to ask a judge, and which way its answer points."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rules_engine.errors import Invalid
+from rules_engine.rules.decision import parse_decision
+from rules_engine.rules.prompt import parse_prompt
+from rules_engine.rules.target import Scope
+
+MANAGED_PREFIX = "oodle-managed-"
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """Stored as JSON under these field names: a new field needs a default, and none may be renamed."""
+
+    id: str
+    name: str
+    prompt: str
+    #: The wording for decision judges. Empty means that they get the prompt.
+    question: str = ""
+    higher_is_better: bool = True
+    score_type: str = ""
+    #: The option of a choice that passes.
+    clean_value: str = ""
+    model_params: Mapping[str, Any] | None = None
+    output_schema: Any = None
+    #: Sources for variables that a rule leaves unmapped.
+    mapping: Mapping[str, str] = field(default_factory=dict)
+    #: The scope of a rule that names none.
+    scope: Scope = "span"
+    description: str = ""
+    category: str = ""
+    version: int = 1
+    created_at: float = 0.0
+
+    @property
+    def managed(self) -> bool:
+        return self.id.startswith(MANAGED_PREFIX)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """A managed template lists only those that it needs, as Oodle does."""
+        prompt = parse_prompt(self.prompt)
+        return tuple(name for name in prompt.variables if not (self.managed and name in prompt.optional))
+
+
+def check_template(template: Template) -> None:
+    if not template.prompt.strip():
+        raise Invalid(
+            "prompt", "is empty", "Write what the judge should decide, with {{variable}} placeholders."
+        )
+    parse_prompt(template.prompt)
+    try:
+        parse_prompt(template.question)
+    except Invalid as error:
+        raise Invalid("question", error.problem, error.remedy) from None
+    check_model_params(template.model_params)
+
+
+def check_model_params(params: Mapping[str, Any] | None) -> None:
+    model = (params or {}).get("model")
+    if model is not None and not isinstance(model, str):
+        raise Invalid("modelParams.model", "is not a string", "Give the model's name.")
+    parse_decision((params or {}).get("decision"))

@@ -1,0 +1,120 @@
+"""Where each variable of a template gets its value."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jsonpath_ng import JSONPath
+
+from rules_engine.errors import Invalid
+from rules_engine.rules.fields import RESOURCE_PREFIX, SPAN_PREFIX
+from rules_engine.rules.json_path import find, parse_path
+from rules_engine.rules.spelling import suggest
+from rules_engine.spans.conversation import CONVENTIONS, SOURCES, Conversation
+from rules_engine.spans.span import Span
+from rules_engine.spans.text import as_text
+
+_FIELD = "variableMapping"
+_ALIASES = {"ground_truth": "expected_output"}
+#: A path that finds nothing in the text of these sources is tried on their messages.
+_MESSAGES = {"input": "gen_ai.input.messages", "output": "gen_ai.output.messages"}
+_OBJECT_KEYS = ("field", "jsonPath", "jsonSelector")
+_ARRAY_KEYS = ("templateVariable", "selectedColumnId", "langfuseObject", "objectName", *_OBJECT_KEYS)
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """What a rule reads: a conversation, and its spans in the order in which attributes are looked up."""
+
+    conversation: Conversation
+    spans: Sequence[Span]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    field: str
+    path_text: str = ""
+    path: JSONPath | None = None
+
+    def value(self, subject: Subject) -> Any:
+        """Text, or the structure that the path selects. None when it is missing or blank."""
+        for held in self._held(subject):
+            value = find(self.path, held) if self.path else held
+            if not _blank(value):
+                return value if self.path and isinstance(value, list | dict) else as_text(value)
+        return None
+
+    def why_missing(self, subject: Subject) -> str:
+        if self.path and any(not _blank(held) for held in self._held(subject)):
+            return f"the path {self.path_text} finds nothing in {self.field}"
+        if self.field in SOURCES:
+            return subject.conversation.why_missing(self.field)
+        return f"{_ALIASES.get(self.field, self.field)} is missing or blank on the span"
+
+    def _held(self, subject: Subject) -> Iterator[Any]:
+        name, conversation = self.field.removeprefix(SPAN_PREFIX), subject.conversation
+        if self.field in SOURCES:
+            yield conversation.source(name)
+            if self.path and name in _MESSAGES:
+                yield conversation.convention(_MESSAGES[name])
+        elif name in CONVENTIONS:
+            messages = conversation.convention(name)
+            yield messages if self.path else _without_repeated_text(messages)
+        elif name.startswith(RESOURCE_PREFIX):
+            yield from (span.resource.get(name.removeprefix(RESOURCE_PREFIX)) for span in subject.spans)
+        else:
+            yield from (span.attributes.get(_ALIASES.get(self.field, name)) for span in subject.spans)
+
+
+def parse_mapping(written: Any) -> dict[str, Source]:
+    """Reads an object from variable to source, or Langfuse's list."""
+    if written is None:
+        return {}
+    if isinstance(written, Mapping):
+        return {
+            name: _source(name, entry, f"{_FIELD}.{name}", _OBJECT_KEYS) for name, entry in written.items()
+        }
+    if not isinstance(written, list):
+        raise Invalid(_FIELD, "is neither an object nor a list", 'Write it like {"query": "app.question"}.')
+    sources = {}
+    for index, entry in enumerate(written):
+        name = entry.get("templateVariable") if isinstance(entry, Mapping) else None
+        if not isinstance(name, str) or name in sources:
+            remedy = "Name each variable once, with its selectedColumnId."
+            raise Invalid(f"{_FIELD}[{index}].templateVariable", "is missing or repeated", remedy)
+        sources[name] = _source(name, entry, f"{_FIELD}[{index}]", _ARRAY_KEYS)
+    return sources
+
+
+def _source(variable: str, entry: Any, place: str, keys: Sequence[str]) -> Source:
+    if isinstance(entry, str):
+        entry = {"field": entry}
+    remedy = 'Give a source or an attribute, or {"field": ..., "jsonPath": ...}.'
+    if not isinstance(entry, Mapping):
+        raise Invalid(place, "is neither text nor an object", remedy)
+    for key in entry:
+        if key not in keys:
+            raise Invalid(f"{place}.{key}", "is not part of a mapping", suggest(key, keys))
+    field = entry.get("field") or entry.get("selectedColumnId") or variable
+    if not isinstance(field, str) or field.startswith("$"):
+        raise Invalid(place, f"{field!r} is not the name of a field", remedy)
+    key = "jsonPath" if entry.get("jsonPath") else "jsonSelector"
+    if not (path := entry.get(key)):
+        return Source(field)
+    return Source(field, path, parse_path(path, f"{place}.{key}"))
+
+
+def _blank(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(map(_blank, value))
+    return not value.strip() if isinstance(value, str) else value is None or value == {}
+
+
+def _without_repeated_text(messages: Any) -> Any:
+    """A message has its text both in `parts` and, for paths, in `content`. A judge needs it once."""
+    if not isinstance(messages, list):
+        return messages
+    return [
+        {key: item for key, item in message.items() if key != "content" or "parts" not in message}
+        for message in messages
+    ]

@@ -1,0 +1,94 @@
+"""What a judge's answer means under a rule."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from rules_engine.rules.decision import Decision
+from rules_engine.rules.questions import ChatAnswer, DecisionAnswer
+from rules_engine.rules.template import Template
+from rules_engine.spans.text import as_text
+
+UNSURE = "unsure"
+#: Chat and scale scores pass on the better side of this line.
+MIDDLE = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    #: A number from 0 to 1, or a choice's option.
+    value: float | str
+    comment: str
+    #: Whether the answer passes, however sure it is. None for a choice with no clean value.
+    would_pass: bool | None
+    #: Whether dependent rules should look at the target.
+    finding: bool
+    unsure: bool = False
+    confidence: float | None = None
+    probabilities: Mapping[str, float] | None = None
+    truncated: bool = False
+
+    @property
+    def passed(self) -> bool | None:
+        return None if self.unsure else self.would_pass
+
+
+def decide(answer: ChatAnswer | DecisionAnswer, decision: Decision, template: Template) -> Verdict:
+    if isinstance(answer, ChatAnswer):
+        passed = (answer.score >= MIDDLE) == template.higher_is_better
+        return Verdict(answer.score, answer.reasoning, passed, finding=not passed)
+
+    value, spread = answer.value, answer.probabilities
+    would_pass: bool | None
+    if isinstance(value, str):
+        word, names = value, list(decision.options)
+        would_pass = value == template.clean_value if template.clean_value else None
+        confidence = choice_confidence(spread) if spread else answer.reported_confidence
+    elif decision.type == "score":
+        word, names = (
+            as_text(decision.levels[int(value + 0.5)]),
+            [str(i) for i in range(len(decision.levels))],
+        )
+        value = value / (len(decision.levels) - 1)
+        would_pass = (value >= MIDDLE) == template.higher_is_better
+        confidence = scale_confidence(spread) if spread else answer.reported_confidence
+    else:
+        yes = value >= decision.threshold
+        word, names, spread = "yes" if yes else "no", ["yes", "no"], (value, round(1 - value, 12))
+        would_pass = yes == template.higher_is_better
+        confidence = noul_confidence(value, decision.threshold)
+
+    if confidence is not None:
+        # Unrounded, P(yes) = 0.95 gives 0.8999999999999999 and misses a gate of 0.9.
+        confidence = round(min(1.0, max(0.0, confidence)), 6) if answer.reliable else 0.0
+    unsure = not answer.reliable or (confidence or 0.0) < decision.confidence
+    return Verdict(
+        value=value,
+        comment=UNSURE if unsure else word,
+        would_pass=would_pass,
+        finding=unsure,
+        unsure=unsure,
+        confidence=confidence,
+        probabilities=dict(zip(names, spread, strict=True)) if spread else None,
+        truncated=answer.truncated,
+    )
+
+
+def noul_confidence(p: float, threshold: float) -> float:
+    """The distance from the threshold, as a share of the room on that side of it."""
+    if p < threshold:
+        return (threshold - p) / threshold
+    return (p - threshold) / (1 - threshold) if threshold < 1 else 1.0
+
+
+def choice_confidence(probabilities: Sequence[float]) -> float:
+    even = 1 / len(probabilities)
+    return (max(probabilities) - even) / (1 - even)
+
+
+def scale_confidence(probabilities: Sequence[float]) -> float:
+    """One minus the spread around the likeliest level, relative to the spread of an even distribution."""
+    count = len(probabilities)
+    likeliest = max(range(count), key=probabilities.__getitem__)
+    spread = sum(p * abs(level - likeliest) for level, p in enumerate(probabilities))
+    even_spread = sum(abs(level - (count - 1) / 2) for level in range(count)) / count
+    return 1 - spread / even_spread

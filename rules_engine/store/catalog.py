@@ -1,0 +1,99 @@
+"""Everything that users have configured, as one immutable snapshot in memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import TypeVar
+
+from rules_engine.errors import NotFound
+from rules_engine.rules.chain import Chains
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.template import Template
+from rules_engine.store import configuration
+from rules_engine.store.configuration import StoredConnection
+from rules_engine.store.sql import Tx
+from rules_engine.store.vault import Vault
+from templates_library.loader import managed_templates
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Each mapping is by id, oldest first."""
+
+    version: str | None = None
+    templates: Mapping[str, Template] = field(default_factory=dict)
+    connections: Mapping[str, StoredConnection] = field(default_factory=dict)
+    rules: Mapping[str, Revision] = field(default_factory=dict)
+
+    def template(self, template_id: str) -> Template:
+        return _get(self.templates, "template", template_id)
+
+    def connection(self, connection_id: str) -> StoredConnection:
+        return _get(self.connections, "connection", connection_id)
+
+    def rule(self, rule_id: str) -> Revision:
+        return _get(self.rules, "rule", rule_id)
+
+    @cached_property
+    def listed(self) -> list[Revision]:
+        """The rules that users made, without those that serve a test."""
+        return [revision for revision in self.rules.values() if not revision.rule.test_id]
+
+    @cached_property
+    def first_stage(self) -> list[Revision]:
+        """The rules that live traffic is offered to."""
+        return [revision for revision in self.listed if revision.rule.enabled and not revision.rule.parents]
+
+    @cached_property
+    def chains(self) -> Chains:
+        return Chains(revision.rule for revision in self.rules.values())
+
+
+class CatalogCache:
+    def __init__(self, vault: Vault) -> None:
+        self._vault = vault
+        #: As of the last `load` outside a change.
+        self.latest = Catalog()
+
+    def load(self, tx: Tx) -> Catalog:
+        """The catalog as this transaction sees it. Unless it has changed, this costs one row."""
+        catalog = self.latest
+        if configuration.version(tx) != catalog.version:
+            catalog = self.latest = self.read(tx)
+        return catalog
+
+    def read(self, tx: Tx) -> Catalog:
+        """Bypasses the cache, for a transaction whose changes may yet be rolled back."""
+        return Catalog(
+            configuration.version(tx),
+            {template.id: template for template in (*_managed(), *configuration.templates(tx))},
+            {stored.connection.id: stored for stored in configuration.connections(tx, self._vault)},
+            {revision.rule.id: revision for revision in configuration.current_revisions(tx)},
+        )
+
+
+def _get(things: Mapping[str, _T], noun: str, wanted: str) -> _T:
+    if wanted not in things:
+        raise NotFound(f"There is no {noun} with the id {wanted[:100]!r}.")
+    return things[wanted]
+
+
+@cache
+def _managed() -> tuple[Template, ...]:
+    return tuple(
+        Template(
+            id=one.id,
+            name=one.name,
+            prompt=one.prompt,
+            question=one.question,
+            higher_is_better=one.higher_is_better,
+            score_type="numeric",
+            mapping=dict(one.mapping),
+            scope=one.scope,
+            description=one.description,
+            category=one.category,
+        )
+        for one in managed_templates()
+    )

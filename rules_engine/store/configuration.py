@@ -1,0 +1,148 @@
+"""Statements on templates, connections and rules."""
+
+import uuid
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+
+import orjson
+from sqlalchemy import and_, delete, func, insert, select, update
+
+from rules_engine.judges.connection import Connection
+from rules_engine.rules.rule import Revision, Rule, compile_rule
+from rules_engine.rules.template import Template
+from rules_engine.store.sql import Tx, fetch, upsert
+from rules_engine.store.tables.configuration import (
+    CATALOG,
+    CONNECTIONS,
+    REVISIONS,
+    RULES,
+    TEMPLATES,
+    ConnectionRow,
+    RevisionRow,
+)
+from rules_engine.store.vault import Vault
+
+_VERSION = select(CATALOG.c.version)
+LOST_SECRET = (
+    "Its stored key cannot be decrypted. Restore the secret key that it was saved under, or enter it again."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class StoredConnection:
+    connection: Connection
+    paused_at: float | None
+    status_reason: str
+    wait_until: float
+    created_at: float
+    updated_at: float
+    secret_lost: bool = False
+
+    @property
+    def paused(self) -> bool:
+        return self.paused_at is not None
+
+
+def version(tx: Tx) -> str:
+    return tx.scalar(_VERSION) or ""
+
+
+def begin_change(tx: Tx) -> None:
+    """Makes every cached catalog stale. Other changes wait until this transaction ends."""
+    upsert(tx, CATALOG, [{"id": 1, "version": uuid.uuid4().hex}])
+
+
+def templates(tx: Tx) -> list[Template]:
+    found = (Template(**orjson.loads(document)) for document in tx.scalars(select(TEMPLATES.c.document)))
+    return sorted(found, key=lambda template: template.created_at)
+
+
+def put_template(tx: Tx, template: Template) -> None:
+    upsert(tx, TEMPLATES, [{"id": template.id, "document": orjson.dumps(template).decode()}])
+
+
+def delete_template(tx: Tx, template_id: str) -> None:
+    tx.execute(delete(TEMPLATES).where(TEMPLATES.c.id == template_id))
+
+
+def connections(tx: Tx, vault: Vault) -> list[StoredConnection]:
+    found = []
+    for row in fetch(tx, ConnectionRow, select(CONNECTIONS).order_by(CONNECTIONS.c.created_at)):
+        secret = vault.open(row.secret) if row.secret else b"{}"
+        fields = orjson.loads(row.document) | orjson.loads(secret or b"{}")
+        if fields["custom_models"] is not None:
+            fields["custom_models"] = tuple(fields["custom_models"])
+        paused_at, reason = (row.paused_at, row.status_reason) if secret else (row.updated_at, LOST_SECRET)
+        times = (row.wait_until, row.created_at, row.updated_at)
+        found.append(
+            StoredConnection(Connection(**fields), paused_at, reason, *times, secret_lost=not secret)
+        )
+    return found
+
+
+def put_connection(tx: Tx, vault: Vault, connection: Connection, created_at: float, now: float) -> None:
+    """Also ends a pause or a wait."""
+    fields = asdict(connection)
+    secret = {name: fields.pop(name) for name in ("api_key", "custom_headers")}
+    row = {
+        "id": connection.id,
+        "document": orjson.dumps(fields).decode(),
+        "secret": vault.seal(orjson.dumps(secret)) if any(secret.values()) else "",
+        "paused_at": None,
+        "status_reason": "",
+        "wait_until": 0.0,
+        "created_at": created_at,
+        "updated_at": now,
+    }
+    upsert(tx, CONNECTIONS, [row])
+
+
+def set_connection_state(tx: Tx, connection_id: str, **state: float | str | None) -> None:
+    tx.execute(update(CONNECTIONS).where(CONNECTIONS.c.id == connection_id).values(state))
+
+
+def delete_connection(tx: Tx, connection_id: str) -> None:
+    tx.execute(delete(CONNECTIONS).where(CONNECTIONS.c.id == connection_id))
+
+
+def current_revisions(tx: Tx) -> list[Revision]:
+    current = and_(RULES.c.id == REVISIONS.c.rule_id, RULES.c.revision == REVISIONS.c.number)
+    found = _compiled(fetch(tx, RevisionRow, select(REVISIONS).join(RULES, current)))
+    return sorted(found, key=lambda revision: (revision.rule.created_at, revision.rule.id))
+
+
+def revision(tx: Tx, rule_id: str, number: int) -> Revision:
+    query = select(REVISIONS).where(REVISIONS.c.rule_id == rule_id, REVISIONS.c.number == number)
+    return _compiled(fetch(tx, RevisionRow, query))[0]
+
+
+def revisions(tx: Tx, rule_id: str) -> list[Revision]:
+    """Oldest first."""
+    query = select(REVISIONS).where(REVISIONS.c.rule_id == rule_id).order_by(REVISIONS.c.number)
+    return _compiled(fetch(tx, RevisionRow, query))
+
+
+def add_revision(tx: Tx, rule: Rule, template: Template, now: float) -> int:
+    number = (tx.scalar(select(func.max(REVISIONS.c.number)).where(REVISIONS.c.rule_id == rule.id)) or 0) + 1
+    document = orjson.dumps({"rule": rule, "template": template}).decode()
+    tx.execute(insert(REVISIONS).values(rule_id=rule.id, number=number, started_at=now, document=document))
+    upsert(tx, RULES, [{"id": rule.id, "revision": number}])
+    return number
+
+
+def delete_rule(tx: Tx, rule_id: str) -> None:
+    tx.execute(delete(RULES).where(RULES.c.id == rule_id))
+
+
+def _compiled(rows: Iterable[RevisionRow]) -> list[Revision]:
+    return [_compile(row.document, row.number, row.started_at) for row in rows]
+
+
+@lru_cache(maxsize=4096)
+def _compile(document: str, number: int, started_at: float) -> Revision:
+    fields = orjson.loads(document)
+    rule = fields["rule"]
+    if rule["parent_ids"] is not None:
+        rule["parent_ids"] = tuple(rule["parent_ids"])
+    return compile_rule(Rule(**rule), Template(**fields["template"]), number, started_at)

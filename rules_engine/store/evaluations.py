@@ -1,0 +1,179 @@
+"""Statements on evaluations."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, bindparam, delete, exists, func, literal_column, select, update
+
+from rules_engine.store.queue import Job, Priority
+from rules_engine.store.sql import Tx, chunks, count, fetch, insert_new
+from rules_engine.store.tables.work import EVALUATIONS, Evaluation
+
+Status = Literal["pending", "scored", "declined", "skipped", "error"]
+Origin = Literal["live", "escalation", "audit", "backfill", "test"]
+
+
+class Token(IntEnum):
+    SETTLED = 0
+    NEEDED = 1
+    QUEUED = 2
+
+
+_E = EVALUATIONS.c
+# Literals, not parameters, so that the partial indexes apply.
+PENDING = _E.status == literal_column("'pending'")
+_WITHOUT_TOKEN = _E.token > literal_column("0")
+
+_LANE = (PENDING, _E.connection_id == bindparam("connection"), _E.priority == bindparam("rank"))
+_DUE = select(_E.target, _E.not_before).where(*_LANE).order_by(_E.not_before)
+_OF_TARGETS = select(EVALUATIONS).where(_E.target.in_(bindparam("targets", expanding=True)))
+_LOCKED = _OF_TARGETS.order_by(_E.id).with_for_update()
+_UPDATE = update(EVALUATIONS).where(_E.id == bindparam("evaluation"))
+_SET_TOKEN = _UPDATE.where(_E.finished_at.is_(None))
+_AS_JOBS = (_E.connection_id, _E.target, _E.priority, _E.not_before)
+
+
+@dataclass(frozen=True, slots=True)
+class EvaluationQuery:
+    rule_id: str | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+    status: Status | None = None
+    run_id: str | None = None
+    #: Leave out a round that a later one will replace.
+    latest_rounds: bool = False
+
+
+def add(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
+    """A rule that already has an evaluation of this target and round keeps that one."""
+    if rows:
+        tx.execute(insert_new(tx, EVALUATIONS), rows)
+
+
+def change(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Each row has the id as `evaluation`, and the same columns to set."""
+    if rows:
+        tx.execute(_UPDATE, rows)
+
+
+def set_tokens(tx: Tx, tokens: Mapping[int, Token]) -> None:
+    """By id. An evaluation that has ended in the meantime is left alone."""
+    tx.execute(
+        _SET_TOKEN, [{"evaluation": key, "token": int(token)} for key, token in sorted(tokens.items())]
+    )
+
+
+def remove(tx: Tx, ids: Iterable[int]) -> None:
+    for chunk in chunks(ids):
+        tx.execute(delete(EVALUATIONS).where(_E.id.in_(chunk)))
+
+
+def by_id(tx: Tx, evaluation_id: int) -> Evaluation | None:
+    return next(iter(fetch(tx, Evaluation, select(EVALUATIONS).where(_E.id == evaluation_id))), None)
+
+
+def of_targets(tx: Tx, targets: Iterable[str], *, lock: bool = False) -> list[Evaluation]:
+    """Every rule's. With the lock, two parents that finish at once cannot miss each other's finding."""
+    query = _LOCKED if lock else _OF_TARGETS
+    return [
+        row for chunk in chunks(sorted(targets)) for row in fetch(tx, Evaluation, query, {"targets": chunk})
+    ]
+
+
+def due(
+    tx: Tx, connection_id: str, now: float, most: int, running: Set[str]
+) -> tuple[list[Job], float | None]:
+    """The next jobs that are not running and, if they ran out, the time at which another is due."""
+    jobs: dict[str, Job] = {}
+    later = []
+    for priority in Priority:
+        params = {"connection": connection_id, "rank": int(priority)}
+        with tx.execute(_DUE, params, execution_options={"yield_per": 128}) as rows:
+            for target, not_before in rows:
+                if len(jobs) == most:
+                    return list(jobs.values()), None
+                if not_before > now:
+                    later.append(not_before)
+                    break
+                if target not in running and target not in jobs:
+                    jobs[target] = Job(connection_id, target, priority, not_before)
+    return list(jobs.values()), min(later, default=None)
+
+
+def connections_with_work(tx: Tx) -> list[str]:
+    return list(tx.scalars(select(_E.connection_id).where(PENDING).distinct()))
+
+
+def without_token(tx: Tx, rule_ids: Collection[str]) -> dict[str, int]:
+    """How many evaluations of each rule have a token promised to them."""
+    query = (
+        select(_E.rule_id, func.count()).where(_WITHOUT_TOKEN, _E.rule_id.in_(rule_ids)).group_by(_E.rule_id)
+    )
+    return dict(tx.execute(query).all())
+
+
+def pending_by_rule(tx: Tx) -> dict[str, int]:
+    query = select(_E.rule_id, func.count()).where(PENDING).group_by(_E.rule_id)
+    return dict(tx.execute(query).all())
+
+
+def wake_rule(tx: Tx, rule_id: str, now: float) -> list[Job]:
+    """Makes all of a rule's waiting work due."""
+    return _change_pending(tx, (_E.rule_id == rule_id) & (_E.not_before > now), not_before=now, reason="")
+
+
+def wake_targets(tx: Tx, targets: Iterable[str], now: float) -> list[Job]:
+    """Makes due the work on these targets that waits for content, not for a retry or a token."""
+    waiting = (_E.not_before > now) & (_E.attempts == 0) & (_E.token != Token.QUEUED.value)
+    changed = (
+        _change_pending(tx, _E.target.in_(chunk) & waiting, not_before=now) for chunk in chunks(targets)
+    )
+    return [job for jobs in changed for job in jobs]
+
+
+def move_rule(tx: Tx, rule_id: str, revision: int, connection_id: str) -> list[Job]:
+    return _change_pending(tx, _E.rule_id == rule_id, revision=revision, connection_id=connection_id)
+
+
+def skip_rule(tx: Tx, rule_id: str, reason: str, now: float) -> None:
+    values = {"status": "skipped", "reason": reason, "token": Token.SETTLED.value, "finished_at": now}
+    tx.execute(update(EVALUATIONS).where(PENDING, _E.rule_id == rule_id).values(values))
+
+
+def page(tx: Tx, query: EvaluationQuery, limit: int, offset: int = 0) -> list[Evaluation]:
+    """Newest first."""
+    statement = (
+        select(EVALUATIONS).where(*_conditions(query)).order_by(_E.id.desc()).limit(limit).offset(offset)
+    )
+    return fetch(tx, Evaluation, statement)
+
+
+def total(tx: Tx, query: EvaluationQuery, at_most: int | None = None) -> int:
+    return count(tx, select(_E.id).where(*_conditions(query)), at_most)
+
+
+def _conditions(query: EvaluationQuery) -> list[ColumnElement[bool]]:
+    equal = {
+        _E.rule_id: query.rule_id,
+        _E.trace_id: query.trace_id,
+        _E.status: query.status,
+        _E.run_id: query.run_id,
+    }
+    conditions: list[ColumnElement[bool]] = [
+        column == value for column, value in equal.items() if value is not None
+    ]
+    if query.span_id is not None:
+        conditions.append(_E.target == _E.trace_id.concat(query.span_id))
+    if query.latest_rounds:
+        later = EVALUATIONS.alias("later").c
+        conditions.append(
+            ~exists().where(later.target == _E.target, later.rule_id == _E.rule_id, later.round > _E.round)
+        )
+    return conditions
+
+
+def _change_pending(tx: Tx, which: ColumnElement[bool], **values: Any) -> list[Job]:
+    statement = update(EVALUATIONS).where(PENDING, which).values(values).returning(*_AS_JOBS)
+    return [Job(*row) for row in tx.execute(statement)]

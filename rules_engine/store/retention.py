@@ -1,0 +1,87 @@
+"""Statements that delete what has expired, one small step at a time.
+
+Each step looks at the rows after an id, and returns the id to go on from, or None at the end. Ids rise with
+time, so the walk ends at the first row that is too young, and rows that must stay are passed only once.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Column, ColumnElement, Table, delete, exists, literal, select
+
+from rules_engine.rules.target import Target
+from rules_engine.store import scores
+from rules_engine.store.sql import Tx
+from rules_engine.store.tables.results import LABELS, SCORES
+from rules_engine.store.tables.telemetry import LOGS, SPANS
+from rules_engine.store.tables.work import EVALUATIONS, SETTLING
+
+STEP = 500
+
+
+def expire_spans(tx: Tx, before: float, after_id: int) -> int | None:
+    """The whole trace of a labelled or waiting target stays, because its other spans give context."""
+    ids, cursor = _old(tx, SPANS.c.id, SPANS.c.arrived_at, before, after_id)
+    if ids:
+        traces = set(tx.scalars(select(SPANS.c.trace_id).where(SPANS.c.id.in_(ids))))
+        tx.execute(delete(SPANS).where(SPANS.c.id.in_(ids), SPANS.c.trace_id.not_in(_needed(tx, traces))))
+    return cursor
+
+
+def expire_logs(tx: Tx, before: float, after_id: int) -> int | None:
+    ids, cursor = _old(tx, LOGS.c.id, LOGS.c.arrived_at, before, after_id)
+    span_stays = exists().where(SPANS.c.trace_id == LOGS.c.trace_id, SPANS.c.span_id == LOGS.c.span_id)
+    tx.execute(delete(LOGS).where(LOGS.c.id.in_(ids), ~span_stays))
+    return cursor
+
+
+def expire_scores(tx: Tx, before: float, after_id: int) -> int | None:
+    ids, cursor = _old(tx, SCORES.c.serial, SCORES.c.created_at, before, after_id)
+    scores.remove(tx, tx.scalars(select(SCORES.c.id).where(SCORES.c.serial.in_(ids), ~_in_use(SCORES))))
+    return cursor
+
+
+def expire_evaluations(tx: Tx, before: float, after_id: int) -> int | None:
+    ids, cursor = _old(tx, EVALUATIONS.c.id, EVALUATIONS.c.created_at, before, after_id)
+    has_score = exists().where(SCORES.c.evaluation_id == EVALUATIONS.c.id)
+    expired = (
+        EVALUATIONS.c.id.in_(ids),
+        EVALUATIONS.c.finished_at + 0 < before,
+        ~has_score,
+        ~_in_use(EVALUATIONS),
+    )
+    tx.execute(delete(EVALUATIONS).where(*expired))
+    return cursor
+
+
+def _old(
+    tx: Tx, key: Column[Any], time: Column[Any], before: float, after: int
+) -> tuple[Sequence[int], int | None]:
+    rows = tx.execute(select(key, time).where(key > after).order_by(key).limit(STEP)).all()
+    ids = [row_id for row_id, at in rows if at < before]
+    return ids, rows[-1][0] if ids and len(rows) == STEP else None
+
+
+def _in_use(table: Table) -> ColumnElement[bool]:
+    """Whether the row's target has a label, or work that may yet read the row."""
+    other = EVALUATIONS.alias("other").c
+    waiting = exists().where(other.target == table.c.target, other.finished_at.is_(None))
+    return exists().where(LABELS.c.target == table.c.target) | waiting
+
+
+def _needed(tx: Tx, traces: set[str]) -> set[str]:
+    """Those of the traces that a label or waiting work needs, on their own or through their session."""
+    needed = set(tx.scalars(select(LABELS.c.trace_id).where(LABELS.c.trace_id.in_(traces))))
+    unfinished = EVALUATIONS.c.finished_at.is_(None)
+    needed.update(
+        tx.scalars(select(EVALUATIONS.c.trace_id).where(EVALUATIONS.c.trace_id.in_(traces), unfinished))
+    )
+    needed.update(tx.scalars(select(SETTLING.c.target).where(SETTLING.c.target.in_(traces))))
+    session = literal(Target("session", "").key).concat(SPANS.c.session_id)
+    held = (
+        exists().where(LABELS.c.target == session)
+        | exists().where(SETTLING.c.target == session)
+        | exists().where(EVALUATIONS.c.target == session, unfinished)
+    )
+    needed.update(tx.scalars(select(SPANS.c.trace_id).where(SPANS.c.trace_id.in_(traces), held)))
+    return needed

@@ -1,0 +1,49 @@
+"""The declared schema, and the migrations that bring a database to it."""
+
+import pkgutil
+from importlib import import_module
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import MetaData, func, select
+from sqlmodel import SQLModel
+
+import rules_engine
+from rules_engine.errors import Invalid
+from rules_engine.store import tables
+from rules_engine.store.sql import Tx, is_postgres
+
+#: Any number will do, as long as every node uses the same.
+_MIGRATION_LOCK = 0x5350414E
+
+
+def declared() -> MetaData:
+    for module in pkgutil.iter_modules(tables.__path__):
+        import_module(f"{tables.__name__}.{module.name}")
+    return SQLModel.metadata
+
+
+def alembic_config(tx: Tx) -> Config:
+    package = Path(rules_engine.__file__).parent
+    # The wheel has the migrations inside the package, and a checkout has them beside it.
+    folder = package / "migrations" if (package / "migrations").is_dir() else package.parent / "migrations"
+    config = Config(attributes={"connection": tx})
+    config.set_main_option("script_location", str(folder).replace("%", "%%"))
+    return config
+
+
+def migrate(tx: Tx) -> None:
+    if is_postgres(tx):
+        tx.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+    config = alembic_config(tx)
+    current = MigrationContext.configure(tx).get_current_revision()
+    if current not in {
+        None,
+        *(step.revision for step in ScriptDirectory.from_config(config).walk_revisions()),
+    }:
+        problem = f"its schema, {current}, comes from a newer spanjudge or from another program"
+        raise Invalid("database", problem, "Upgrade spanjudge, or name another database.")
+    command.upgrade(config, "head")

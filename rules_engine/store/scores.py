@@ -1,0 +1,145 @@
+"""Statements on scores."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Select, delete, func, insert, literal_column, select, tuple_
+
+from rules_engine.store.sql import Tx, chunks, count, fetch, upsert
+from rules_engine.store.tables.results import SCORE_TOTALS, SCORES, Score
+
+_S = SCORES.c
+_FAILED = _S.status == literal_column("'error'")
+_INSERT = insert(SCORES)
+#: A summary of failures covers this many of the newest.
+SUMMARISED_FAILURES = 5000
+
+#: What a column holds unless a new score says otherwise.
+BLANK: Mapping[str, Any] = {
+    **{column.name: None for column in SCORES.c if column.nullable},
+    **dict.fromkeys(("rule_id", "origin", "status", "model", "requested_model", "comment"), ""),
+    **dict.fromkeys(("error_class", "environment", "config_id"), ""),
+    **dict.fromkeys(("unsure", "escalated", "truncated"), False),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreQuery:
+    name: str | None = None
+    rule_id: str | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+    #: On the time at which the score was written.
+    start: float | None = None
+    end: float | None = None
+    least: float | None = None
+    most: float | None = None
+    unsure: bool | None = None
+    passed: bool | None = None
+    failed: bool | None = None
+
+
+class Failures(NamedTuple):
+    name: str
+    error_class: str
+    total: int
+    last_seen: float
+
+
+def add(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Each row has every column but `serial`."""
+    if rows:
+        tx.execute(_INSERT, rows)
+        _adjust_totals(tx, ((row["rule_id"], row["name"]) for row in rows), 1)
+
+
+def remove(tx: Tx, ids: Iterable[str]) -> None:
+    for chunk in chunks(ids):
+        gone = tx.execute(delete(SCORES).where(_S.id.in_(chunk)).returning(_S.rule_id, _S.name))
+        _adjust_totals(tx, ((rule_id, name) for rule_id, name in gone), -1)
+
+
+def by_id(tx: Tx, score_id: str) -> Score | None:
+    return next(iter(fetch(tx, Score, select(SCORES).where(_S.id == score_id))), None)
+
+
+def of_evaluations(tx: Tx, evaluation_ids: Iterable[int]) -> dict[int | None, Score]:
+    queries = (select(SCORES).where(_S.evaluation_id.in_(chunk)) for chunk in chunks(evaluation_ids))
+    return {score.evaluation_id: score for query in queries for score in fetch(tx, Score, query)}
+
+
+def page(tx: Tx, query: ScoreQuery, limit: int, offset: int = 0) -> list[Score]:
+    """Newest first."""
+    return fetch(tx, Score, _newest_first(select(SCORES), query).limit(limit).offset(offset))
+
+
+def after(tx: Tx, query: ScoreQuery, last: Score | None, limit: int) -> list[Score]:
+    """The page that follows a score, or the first. Unlike an offset, it costs the same at any depth."""
+    older = [tuple_(_S.created_at, _S.serial) < (last.created_at, last.serial)] if last else []
+    return fetch(tx, Score, _newest_first(select(SCORES), query).where(*older).limit(limit))
+
+
+def total(tx: Tx, query: ScoreQuery, at_most: int) -> tuple[int, bool]:
+    """The count, and whether it is exact. A query by no more than rule and name is always exact."""
+    if replace(query, name=None, rule_id=None) == ScoreQuery():
+        wanted = {SCORE_TOTALS.c.name: query.name, SCORE_TOTALS.c.rule_id: query.rule_id}
+        same = [column == value for column, value in wanted.items() if value is not None]
+        return int(tx.scalar(select(func.sum(SCORE_TOTALS.c.total)).where(*same)) or 0), True
+    found = count(tx, select(_S.serial).where(*_conditions(query)), at_most + 1)
+    return min(found, at_most), found <= at_most
+
+
+def names(tx: Tx) -> list[str]:
+    column = SCORE_TOTALS.c.name
+    return list(
+        tx.scalars(select(column).where(SCORE_TOTALS.c.total > 0).distinct().order_by(column).limit(1000))
+    )
+
+
+def failures(tx: Tx, query: ScoreQuery) -> list[Failures]:
+    if query.failed is False or (query.least, query.most, query.passed) != (None, None, None) or query.unsure:
+        return []
+    # The newest failures are found first, through their own index, whatever else the query asks.
+    newest = (
+        select(SCORES).where(_FAILED).order_by(_S.created_at.desc()).limit(SUMMARISED_FAILURES).subquery()
+    )
+    columns = (newest.c.name, newest.c.error_class)
+    statement = select(*columns, func.count(), func.max(newest.c.created_at)).where(
+        *_conditions(query, newest.c)
+    )
+    return [Failures(*row) for row in tx.execute(statement.group_by(*columns).order_by(*columns))]
+
+
+def _newest_first(statement: Select[Any], query: ScoreQuery) -> Select[Any]:
+    return statement.where(*_conditions(query)).order_by(_S.created_at.desc(), _S.serial.desc())
+
+
+def _conditions(query: ScoreQuery, c: Any = _S) -> Iterator[ColumnElement[bool]]:
+    equal = {c.name: query.name, c.rule_id: query.rule_id, c.trace_id: query.trace_id, c.unsure: query.unsure}
+    if query.trace_id is not None:  # An expression has no index, which leaves SQLite the trace's: the best.
+        equal = {c.name.concat(""): query.name, c.rule_id.concat(""): query.rule_id}
+        equal |= {c.trace_id: query.trace_id, c.unsure: query.unsure}
+    yield from (column == value for column, value in equal.items() if value is not None)
+    if query.span_id is not None:
+        yield c.target == c.trace_id.concat(query.span_id)
+    if query.start is not None:
+        yield c.created_at >= query.start
+    if query.end is not None:
+        yield c.created_at < query.end
+    if query.least is not None:
+        yield c.value >= query.least
+    if query.most is not None:
+        yield c.value <= query.most
+    if query.passed is not None:
+        yield (c.would_pass == query.passed) & ~c.unsure
+    if query.failed is not None:
+        yield c.status == literal_column("'error'" if query.failed else "''")
+
+
+def _adjust_totals(tx: Tx, keys: Iterable[tuple[str, str]], sign: int) -> None:
+    rows = [
+        {"rule_id": rule_id, "name": name, "total": sign * n} for (rule_id, name), n in Counter(keys).items()
+    ]
+    upsert(tx, SCORE_TOTALS, rows, add=True)

@@ -1,0 +1,82 @@
+"""What the statements of this package have in common."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+from sqlalchemy import Connection, Executable, Select, Table, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlmodel import SQLModel
+
+#: A database connection, inside a transaction.
+Tx = Connection
+
+_T = TypeVar("_T")
+_Row = TypeVar("_Row", bound=SQLModel)
+
+AFTER_COMMIT = "after_commit"
+
+
+def is_postgres(tx: Tx) -> bool:
+    return tx.dialect.name == "postgresql"
+
+
+def after_commit(tx: Tx, callback: Callable[[], object]) -> None:
+    """Call this on the event loop once the transaction is committed, and never if it is not."""
+    tx.info.setdefault(AFTER_COMMIT, []).append(callback)
+
+
+def fetch(
+    tx: Tx, _model: type[_Row], query: Executable, params: Mapping[str, Any] | None = None
+) -> list[_Row]:
+    """Rows as immutable named tuples, typed as their table's class. Real instances cost ten times more."""
+    return cast(list[_Row], tx.execute(query, params).all())
+
+
+def insert(tx: Tx, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An insert that takes an ON CONFLICT clause, which both databases spell alike."""
+    return _insert(is_postgres(tx), table)
+
+
+def insert_new(tx: Tx, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An insert that leaves out the rows that are there already."""
+    return _insert_new(is_postgres(tx), table)
+
+
+def upsert(tx: Tx, table: Table, rows: Sequence[Mapping[str, Any]], *, add: bool = False) -> None:
+    """Insert the rows. Where the primary key is taken, replace the other given columns, or add to them."""
+    if rows:
+        keys = [column.name for column in table.primary_key]
+        # In key order, so that two transactions cannot wait for each other.
+        ordered = sorted(rows, key=lambda row: [row[name] for name in keys])
+        tx.execute(_upsert(is_postgres(tx), table, tuple(rows[0]), add), ordered)
+
+
+def count(tx: Tx, query: Select[Any], at_most: int | None = None) -> int:
+    return tx.scalar(select(func.count()).select_from(query.order_by(None).limit(at_most).subquery())) or 0
+
+
+def chunks(items: Iterable[_T], size: int = 500) -> Iterator[list[_T]]:
+    """Both databases limit the parameters of a statement."""
+    listed = list(items)
+    return (listed[start : start + size] for start in range(0, len(listed), size))
+
+
+def _insert(postgres: bool, table: Table) -> postgresql.Insert | sqlite.Insert:
+    return postgresql.insert(table) if postgres else sqlite.insert(table)
+
+
+@lru_cache
+def _insert_new(postgres: bool, table: Table) -> postgresql.Insert | sqlite.Insert:
+    return _insert(postgres, table).on_conflict_do_nothing()
+
+
+@lru_cache(maxsize=512)
+def _upsert(postgres: bool, table: Table, columns: tuple[str, ...], add: bool) -> Executable:
+    statement = _insert(postgres, table)
+    changes = {
+        name: table.c[name] + statement.excluded[name] if add else statement.excluded[name]
+        for name in columns
+        if not table.c[name].primary_key
+    }
+    return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)

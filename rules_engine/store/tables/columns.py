@@ -1,0 +1,43 @@
+"""Column types that behave alike on SQLite and PostgreSQL."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, Table, Text, text
+from sqlmodel import Field, SQLModel
+
+#: Compared byte by byte, whatever the database's locale.
+_KEY = Text().with_variant(Text(collation="C"), "postgresql")
+
+
+def key(*, primary: bool = False, null: bool = False) -> Any:
+    return Field(sa_column=Column(_KEY, primary_key=primary, nullable=null))
+
+
+def words(*, null: bool = False) -> Any:
+    return Field(sa_column=Column(Text, nullable=null))
+
+
+def real(*, null: bool = False, zero: bool = False) -> Any:
+    return Field(sa_column=Column(Double, nullable=null, server_default=text("0") if zero else None))
+
+
+def whole(*, primary: bool = False, null: bool = False, zero: bool = False) -> Any:
+    default = text("0") if zero else None
+    return Field(
+        sa_column=Column(
+            BigInteger, primary_key=primary, nullable=null, server_default=default, autoincrement=False
+        )
+    )
+
+
+def serial() -> Any:
+    """Only an INTEGER primary key is SQLite's row id."""
+    return Field(sa_column=Column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True))
+
+
+def partial_index(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+def table_of(model: type[SQLModel]) -> Table:
+    return SQLModel.metadata.tables[str(model.__tablename__)]

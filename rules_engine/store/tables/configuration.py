@@ -1,0 +1,59 @@
+"""What users configure. Each document is the JSON of the dataclass of the same name."""
+
+from sqlmodel import SQLModel
+
+from rules_engine.store.tables.columns import key, real, table_of, whole, words
+
+
+class CatalogRow(SQLModel, table=True):
+    """One row. Every change to the tables below first writes it, which also puts the changes in order."""
+
+    __tablename__ = "catalog"
+    id: int = whole(primary=True)
+    #: Random, so that a version that was rolled back is never seen again.
+    version: str = words()
+
+
+class TemplateRow(SQLModel, table=True):
+    __tablename__ = "templates"
+    id: str = key(primary=True)
+    document: str = words()
+
+
+class ConnectionRow(SQLModel, table=True):
+    __tablename__ = "connections"
+    id: str = key(primary=True)
+    document: str = words()
+    #: The key and the custom headers, encrypted. Empty when there are none.
+    secret: str = words()
+    #: Set while the connection is paused.
+    paused_at: float | None = real(null=True)
+    status_reason: str = words()
+    #: No call starts before this time.
+    wait_until: float = real(zero=True)
+    created_at: float = real()
+    updated_at: float = real()
+
+
+class RuleRow(SQLModel, table=True):
+    __tablename__ = "rules"
+    id: str = key(primary=True)
+    revision: int = whole()
+
+
+class RevisionRow(SQLModel, table=True):
+    """Never changed, and kept when its rule is deleted: scores name it."""
+
+    __tablename__ = "rule_revisions"
+    rule_id: str = key(primary=True)
+    number: int = whole(primary=True)
+    started_at: float = real()
+    #: The rule and a copy of its template.
+    document: str = words()
+
+
+CATALOG = table_of(CatalogRow)
+TEMPLATES = table_of(TemplateRow)
+CONNECTIONS = table_of(ConnectionRow)
+RULES = table_of(RuleRow)
+REVISIONS = table_of(RevisionRow)

@@ -1,0 +1,83 @@
+"""Work that is waiting or done."""
+
+from sqlalchemy import CheckConstraint, Index
+from sqlmodel import SQLModel
+
+from rules_engine.store.tables.columns import key, partial_index, real, serial, table_of, whole, words
+
+
+class Evaluation(SQLModel, table=True):
+    """One rule's work on one target. The pending rows are the queue's content."""
+
+    __tablename__ = "evaluations"
+    __table_args__ = (
+        Index("evaluations_by_target", "target", "rule_id", "round", unique=True),
+        Index("evaluations_by_trace", "trace_id"),
+        Index("evaluations_by_rule", "rule_id", "id"),
+        Index("evaluations_by_status", "status", "rule_id", "id"),
+        partial_index(
+            "evaluations_due", "connection_id", "priority", "not_before", where="status = 'pending'"
+        ),
+        partial_index("evaluations_without_token", "rule_id", where="token > 0"),
+        partial_index("evaluations_by_run", "run_id", "status", where="run_id IS NOT NULL"),
+        CheckConstraint(
+            "status IN ('pending', 'scored', 'declined', 'skipped', 'error')", name="known_status"
+        ),
+        CheckConstraint("status = 'pending' OR token = 0", name="only_pending_work_needs_a_token"),
+        # An id is never used again, so a late reply cannot land on another evaluation.
+        {"sqlite_autoincrement": True},
+    )
+    id: int = serial()
+    rule_id: str = key()
+    revision: int = whole()
+    #: `Target.key`.
+    target: str = key()
+    #: Rises when late spans reopen a trace or a session.
+    round: int = whole(zero=True)
+    trace_id: str = key()
+    #: live, escalation, audit, backfill or test.
+    origin: str = key()
+    #: The backfill or test run that it belongs to.
+    run_id: str | None = key(null=True)
+    connection_id: str = key()
+    #: The lowest goes first.
+    priority: int = whole()
+    not_before: float = real()
+    #: 0: it needs no token, or has one. 1: it needs one. 2: it is in line for one.
+    token: int = whole()
+    status: str = key()
+    reason: str = words()
+    #: The calls that were made, and how many of their replies could not be read.
+    attempts: int = whole(zero=True)
+    unreadable: int = whole(zero=True)
+    #: Of all its calls, with or without a score.
+    cost_usd: float | None = real(null=True)
+    finding: bool
+    created_at: float = real()
+    finished_at: float | None = real(null=True)
+    #: Where charts place it: when it was admitted or, for past spans, when they started.
+    counted_at: float = real()
+
+
+class BucketRow(SQLModel, table=True):
+    __tablename__ = "buckets"
+    rule_id: str = key(primary=True)
+    spent: float = real(zero=True)
+    spent_at: float = real(zero=True)
+    queued_until: float = real(zero=True)
+
+
+class SettlingRow(SQLModel, table=True):
+    """A trace or session that a rule will look at once it has been quiet for long enough."""
+
+    __tablename__ = "settling"
+    __table_args__ = (Index("settling_by_time", "due_at"),)
+    target: str = key(primary=True)
+    rule_id: str = key(primary=True)
+    trace_id: str = key()
+    due_at: float = real()
+
+
+EVALUATIONS = table_of(Evaluation)
+BUCKETS = table_of(BucketRow)
+SETTLING = table_of(SettlingRow)

@@ -1,0 +1,50 @@
+"""Encryption at rest for connections' keys and headers."""
+
+import base64
+import os
+import secrets
+from functools import cached_property
+from pathlib import Path
+
+from cryptography.fernet import Fernet, InvalidToken
+from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
+
+from rules_engine.errors import Invalid
+from rules_engine.store.database import is_postgres_url
+
+
+class Vault:
+    def __init__(self, secret_key: str) -> None:
+        self._secret_key = secret_key
+
+    @classmethod
+    def for_database(cls, location: str, secret_key: str) -> "Vault":
+        """Without a secret key, a SQLite file gets a generated one in a file beside it."""
+        if secret_key:
+            return cls(secret_key)
+        if is_postgres_url(location):
+            remedy = "Set it to the same long random text on every node."
+            raise Invalid("SPANJUDGE_SECRET_KEY", "is required with PostgreSQL", remedy)
+        path = Path(f"{location}.key")
+        if not path.exists() or not path.stat().st_size:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+                file.write(secrets.token_urlsafe(32))
+                file.flush()
+                os.fsync(file.fileno())
+        return cls(path.read_text().strip())
+
+    def seal(self, plain: bytes) -> str:
+        return self._fernet.encrypt(plain).decode()
+
+    def open(self, sealed: str) -> bytes | None:
+        """None if it was sealed under another secret key."""
+        try:
+            return self._fernet.decrypt(sealed)
+        except InvalidToken:
+            return None
+
+    @cached_property
+    def _fernet(self) -> Fernet:
+        # Stored secrets depend on every one of these numbers.
+        key = Scrypt(salt=b"spanjudge", length=32, n=2**14, r=8, p=1).derive(self._secret_key.encode())
+        return Fernet(base64.urlsafe_b64encode(key))
