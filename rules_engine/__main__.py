@@ -1,0 +1,3 @@
+from rules_engine.cli.main import main
+
+main()

@@ -1,0 +1,65 @@
+"""The web application: the receivers and the API on one port."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Security
+from fastapi.security import APIKeyHeader
+
+from rules_engine.api import (
+    connections,
+    evaluations,
+    failures,
+    otlp_http,
+    rules,
+    scores,
+    stats,
+    templates,
+    traces,
+    trials,
+)
+from rules_engine.api.access import Access, Guard
+from rules_engine.api.wire import BASE, App
+from rules_engine.pipeline.pipeline import Pipeline
+
+_ROUTERS = (
+    trials.router,
+    templates.router,
+    rules.router,
+    stats.router,
+    connections.router,
+    scores.router,
+    evaluations.router,
+    traces.router,
+)
+
+
+def create_app(pipeline: Pipeline, access: Access) -> FastAPI:
+    app = FastAPI(
+        title="spanjudge",
+        version=version("spanjudge"),
+        description="The same routes answer under /v1/api/instance/{instance}/langfuse.",
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.pipeline, app.state.access = pipeline, access
+    app.router.routes[:0] = otlp_http.routes()
+    failures.install(app)
+    # The guard checks the key. This only puts it in the OpenAPI document.
+    key = Security(APIKeyHeader(name="X-API-Key", auto_error=False))
+    refusals: dict[int | str, dict[str, Any]] = {
+        "4XX": {"model": failures.Failure, "description": "Refused, with the cause and the remedy"},
+        503: {"model": failures.Failure, "description": "A passing fault: try again"},
+    }
+    for router in _ROUTERS:
+        app.include_router(router, prefix=BASE, dependencies=[key], responses=refusals)
+    app.add_api_route("/healthz", health, tags=["Health"])
+    app.add_middleware(Guard, access=access)
+    return app
+
+
+async def health(app: App) -> dict[str, str]:
+    """200 once spans can be accepted."""
+    await app.catalog()
+    return {"status": "ok"}

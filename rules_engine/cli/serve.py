@@ -1,0 +1,42 @@
+"""`spanjudge serve`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rules_engine.cli.terminal import say
+
+if TYPE_CHECKING:
+    from rules_engine.cli.server import Server
+
+
+def _flag(text: str, default: str) -> Any:
+    return typer.Option(help=text, show_default=default)
+
+
+def serve(
+    host: Annotated[
+        str | None, _flag("Any other than loopback needs SPANJUDGE_API_KEY.", "127.0.0.1")
+    ] = None,
+    port: Annotated[int | None, _flag("For OTLP/HTTP, the API and the console.", "4318")] = None,
+    grpc_port: Annotated[int | None, _flag("For OTLP/gRPC. 0 turns it off.", "4317")] = None,
+    database: Annotated[str | None, _flag("A SQLite file, or a postgresql:// URL.", "spanjudge.db")] = None,
+    role: Annotated[str | None, _flag("On PostgreSQL: api, worker or all.", "all")] = None,
+    span_retention_days: Annotated[float | None, _flag("0 keeps spans for ever.", "30")] = None,
+    score_retention_days: Annotated[float | None, _flag("0 keeps scores for ever.", "0")] = None,
+    content_wait_seconds: Annotated[float | None, _flag("The wait for content in log records.", "8")] = None,
+    log_level: Annotated[str | None, _flag("debug, info, warning or error.", "info")] = None,
+) -> None:
+    """Receive spans, judge them, and serve the API. Each flag is also a SPANJUDGE_* variable."""
+    flags = dict(locals())
+    from rules_engine.cli.server import run
+    from rules_engine.cli.settings import load_settings
+
+    run(load_settings(**flags), _announce)
+
+
+async def _announce(server: "Server") -> None:
+    say(
+        f"spanjudge is ready at {server.url}"
+        + (f", with OTLP/gRPC at {server.grpc_address}" if server.grpc_address else "")
+    )

@@ -1,0 +1,23 @@
+"""Writing to the terminal. Users' text is never read as markup, and cannot carry control sequences."""
+
+import re
+
+from rich.console import Console
+from rich.text import Text
+
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(_CONTROL.sub("\ufffd", str(text)), style)
+
+
+def say(text: object = "", style: str = "") -> None:
+    out.print(plain(text, style), soft_wrap=True)
+
+
+def complain(text: object) -> None:
+    err.print(plain(text, "red"), soft_wrap=True)

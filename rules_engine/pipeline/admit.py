@@ -1,0 +1,146 @@
+"""Admission: turning targets into pending evaluations, inside the transaction that brought them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from rules_engine.rules.admission import SpanBatch, refusal
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.target import Target, stored_session_id
+from rules_engine.spans.reading import describe
+from rules_engine.spans.span import Span
+from rules_engine.store import buckets, evaluations, settling
+from rules_engine.store.counts import Tally
+from rules_engine.store.evaluations import Origin, Token
+from rules_engine.store.queue import Job, Priority, Queue
+from rules_engine.store.sql import Tx
+
+
+class Admissions:
+    """Gathers new evaluations and changes to the totals. Nothing is stored before `write`."""
+
+    def __init__(self, tx: Tx, queue: Queue, now: float) -> None:
+        self.tx = tx
+        self.now = now
+        self.tally = Tally()
+        #: Jobs to announce, besides those of the new evaluations.
+        self.jobs: list[Job] = []
+        self._queue = queue
+        self._rows: list[dict[str, Any]] = []
+        self._under_cap: dict[Revision, list[tuple[Target, int]]] = defaultdict(list)
+
+    def offer_spans(self, revisions: Sequence[Revision], spans: Sequence[Span]) -> None:
+        """Offers spans that have just arrived to first-stage rules."""
+        batch = SpanBatch(spans)
+        for revision in revisions:
+            if revision.rule.scope != "span":
+                continue
+            matched, sampled = batch.admitted(revision)
+            amounts = {"seen": len(spans), "matched": matched, "sampled_out": matched - len(sampled)}
+            self.tally.add(revision.rule.id, self.now, amounts)
+            for position in sampled:
+                self.add_live(revision, batch.target(position))
+        self._unsettle([revision for revision in revisions if revision.rule.scope != "span"], batch)
+
+    def offer(
+        self, revision: Revision, target: Target, spans: Sequence[Span], at: float, *, sample: bool = True
+    ) -> bool:
+        """Whether the rule takes one target, short of its cap. The offer is counted at the time `at`."""
+        refused = refusal(revision, target, spans)
+        stage = refused.stage if refused and (sample or refused.stage != "sampled_out") else None
+        if stage != "paused":
+            amounts = {"seen": 1, "matched": stage != "filtered", "sampled_out": stage == "sampled_out"}
+            self.tally.add(revision.rule.id, at, amounts)
+        return stage is None
+
+    def add_live(self, revision: Revision, target: Target, round: int = 0) -> None:
+        """Dropped, and counted as capped, if the rule's tokens are all spoken for."""
+        if revision.rule.cap:
+            self._under_cap[revision].append((target, round))
+        else:
+            self.add(revision, target, "live", round=round)
+
+    def add(
+        self,
+        revision: Revision,
+        target: Target,
+        origin: Origin,
+        priority: int = Priority.LIVE,
+        *,
+        round: int = 0,
+        run_id: str | None = None,
+        counted_at: float | None = None,
+    ) -> None:
+        """Waits for a token if it must. A backfill or a test needs none."""
+        self._rows.append(
+            {
+                "target": target.key,
+                "trace_id": target.trace_id,
+                "round": round,
+                "counted_at": self.now if counted_at is None else counted_at,
+                **pending_columns(revision, origin, priority, run_id, self.now),
+            }
+        )
+
+    def write(self) -> None:
+        self._apply_caps()
+        evaluations.add(self.tx, self._rows)
+        new = (Job(row["connection_id"], row["target"], row["priority"], self.now) for row in self._rows)
+        self._queue.put(self.tx, dict.fromkeys((*new, *self.jobs)))
+        self.tally.write(self.tx)
+
+    def _apply_caps(self) -> None:
+        if not self._under_cap:
+            return
+        rule_ids = [revision.rule.id for revision in self._under_cap]
+        held, promised = buckets.lock(self.tx, rule_ids), evaluations.without_token(self.tx, rule_ids)
+        for revision, targets in self._under_cap.items():
+            rule = revision.rule
+            tokens = int(held[rule.id].tokens(rule.cap, self.now)) if rule.id in held else 0
+            free = max(0, tokens - promised.get(rule.id, 0))
+            for target, round in targets[:free]:
+                self.add(revision, target, "live", round=round)
+            self.tally.add(rule.id, self.now, {"capped": len(targets[free:])})
+
+    def _unsettle(self, revisions: Sequence[Revision], batch: SpanBatch) -> None:
+        """Restarts the quiet period of each trace and session that got a span."""
+        if not revisions:
+            return
+        targets = {}
+        for span in (batch.spans[position] for position in sorted(batch.foreign)):
+            targets[span.trace_id] = Target("trace", span.trace_id)
+            if session_id := stored_session_id(describe(span).session_id):
+                session = Target("session", span.trace_id, session_id=session_id)
+                targets[session.key] = session
+        rows = [
+            {
+                "target": key,
+                "rule_id": rule.id,
+                "trace_id": target.trace_id,
+                "due_at": self.now + rule.settles_after,
+            }
+            for rule in (revision.rule for revision in revisions)
+            for key, target in targets.items()
+            if target.scope == rule.scope
+        ]
+        settling.postpone(self.tx, rows)
+
+
+def pending_columns(
+    revision: Revision, origin: str, priority: int, run_id: str | None, now: float
+) -> dict[str, Any]:
+    """The state in which an evaluation starts, or starts over."""
+    return {
+        "rule_id": revision.rule.id,
+        "revision": revision.number,
+        "connection_id": revision.rule.connection_id,
+        "origin": origin,
+        "run_id": run_id,
+        "priority": int(priority),
+        "not_before": now,
+        "token": int(Token.SETTLED if origin in ("backfill", "test") else Token.NEEDED),
+        "status": "pending",
+        "reason": "",
+        "finding": False,
+        "created_at": now,
+    }

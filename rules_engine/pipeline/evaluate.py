@@ -1,0 +1,129 @@
+"""Doing a job: plan its calls, ask the judge, and record what came of it."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rules_engine.errors import Unavailable
+from rules_engine.judges.judge import BadRequest, ConnectionDown, TryLater
+from rules_engine.pipeline.gates import Gate, Gates
+from rules_engine.pipeline.outcome import Outcome, retry_delay, shares
+from rules_engine.pipeline.plan import Plan, plan_jobs, request_of
+from rules_engine.pipeline.record import record
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.pipeline.tokens import needs_token, take_tokens
+from rules_engine.store.batcher import Batcher
+from rules_engine.store.queue import Job
+
+log = logging.getLogger(__name__)
+
+_STORAGE_RETRY_SECONDS = 1.0
+
+
+class Worker:
+    """Jobs run side by side, and share each of their trips to the database."""
+
+    def __init__(self, runtime: Runtime, gates: Gates) -> None:
+        self._runtime = runtime
+        self._gates = gates
+        database = runtime.database
+        self._plans: Batcher[Job, Plan] = Batcher(
+            lambda jobs: database.peek(plan_jobs, runtime, jobs), most=64
+        )
+        self._tokens: Batcher[Outcome, Outcome | None] = Batcher(
+            lambda some: database.write(take_tokens, runtime, some)
+        )
+        self._records: Batcher[Sequence[Outcome], None] = Batcher(self._write)
+
+    async def handle(self, job: Job) -> bool:
+        """False when the job is not done, and must be handed out again."""
+        while (wait := self._gates.closed_for(job.connection_id)) and not self._gates.stopping:  # noqa: ASYNC110
+            await asyncio.sleep(wait)
+        if self._gates.stopping:
+            return False
+        try:
+            plan = await self._plans.submit(job)
+            await self._record(plan.settled)
+            if len(plan.calls) == 1 or self._runtime.queue.counts_jobs:
+                return all([await self._call(call, plan) for call in plan.calls])
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(self._call(call, plan)) for call in plan.calls]
+            return all(task.result() for task in tasks)
+        except Exception as error:
+            log.warning("A job will be tried again: %s", error, exc_info=not isinstance(error, Unavailable))
+            await asyncio.sleep(_STORAGE_RETRY_SECONDS)
+            return False
+
+    async def idle(self) -> None:
+        await self._records.idle()
+
+    async def _call(self, call: list[Outcome], plan: Plan) -> bool:
+        connection_id = call[0].evaluation.connection_id
+        if not self._may_call(connection_id, plan):
+            return False
+        gate = self._gates.gate(self._runtime.catalogs.latest.connections[connection_id])
+        async with gate.slots:
+            if not self._may_call(connection_id, plan):
+                return False
+            ready, refused = await self._with_tokens(call)
+            outcomes = await self._ask(gate, ready) if ready else []
+        await self._record(refused + outcomes)
+        return True
+
+    def _may_call(self, connection_id: str, plan: Plan) -> bool:
+        """While a call waits for its turn, its rule may be paused or deleted, or its connection held."""
+        unchanged = self._runtime.catalogs.latest.version == plan.version
+        return unchanged and not self._gates.stopping and not self._gates.closed_for(connection_id)
+
+    async def _with_tokens(self, call: list[Outcome]) -> tuple[list[Outcome], list[Outcome]]:
+        catalog = self._runtime.catalogs.latest
+        asked = {one.evaluation.id: self._tokens.submit(one) for one in call if needs_token(one, catalog)}
+        if not asked:
+            return call, []
+        refusals = dict(zip(asked, await asyncio.gather(*asked.values()), strict=True))
+        return [one for one in call if not refusals.get(one.evaluation.id)], list(
+            filter(None, refusals.values())
+        )
+
+    async def _ask(self, gate: Gate, call: list[Outcome]) -> list[Outcome]:
+        clock = self._runtime.clock
+        try:
+            reply = await self._gates.ask(gate, request_of(call))
+            answers = zip(call, reply.answers, shares(reply.usage, len(call)), strict=True)
+            return [one.answered(answer, usage, clock()) for one, answer, usage in answers]
+        except TryLater as error:
+            # They come back together, to share a call again.
+            due = clock() + retry_delay(call[0].evaluation.attempts, error.wait_seconds)
+            return [one.retried(due, str(error)) for one in call]
+        except ConnectionDown as error:
+            reason = f"The connection is paused: {error}"
+            return [replace(one.put_off(one.evaluation.not_before, reason), called=True) for one in call]
+        except BadRequest as error:
+            if len(call) > 1:  # One rule's bad question must not fail the rules that share its call.
+                return [outcome for one in call for outcome in await self._ask(gate, [one])]
+            return [replace(call[0].failed("bad_request", str(error)), called=True)]
+        except Exception as error:
+            log.exception("A call to %r failed in an unforeseen way", gate.stored.connection.name)
+            return [one.failed("internal", f"The call failed ({type(error).__name__}).") for one in call]
+
+    async def _record(self, outcomes: Sequence[Outcome]) -> None:
+        """A reply has been paid for, so it is held until the database takes it."""
+        while outcomes:
+            try:
+                return await self._records.submit(outcomes)
+            except Unavailable:
+                await asyncio.sleep(_STORAGE_RETRY_SECONDS)
+            except Exception as error:
+                if any(one.error_class == "internal" for one in outcomes):
+                    raise
+                log.exception("A verdict could not be stored")
+                reason = f"The verdict could not be stored ({type(error).__name__})."
+                outcomes = [
+                    Outcome(one.evaluation, one.revision).failed("internal", reason) for one in outcomes
+                ]
+        return None
+
+    async def _write(self, groups: list[Sequence[Outcome]]) -> list[None]:
+        await self._runtime.database.write(record, self._runtime, [one for group in groups for one in group])
+        return [None] * len(groups)

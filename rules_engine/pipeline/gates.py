@@ -1,0 +1,178 @@
+"""Each connection's judge, and when it may be called: its limit, its waits and its pause."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from rules_engine.errors import Unavailable
+from rules_engine.judges.judge import BadRequest, ConnectionDown, Judge, JudgeError, Reply, TryLater
+from rules_engine.judges.providers import model_for, open_judge, probe_request
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.rules.questions import Request
+from rules_engine.store import configuration
+from rules_engine.store.configuration import LOST_SECRET, StoredConnection
+from rules_engine.store.sql import Tx
+
+log = logging.getLogger(__name__)
+
+#: After this many faults in a row, the connection rests between rounds of calls.
+_FAULTS_BEFORE_REST = 20
+_REST_SECONDS = 2.0
+_LOOK_AGAIN_SECONDS = 0.1
+_PROBE_SECONDS = (3.0, 60.0)
+
+
+@dataclass
+class Gate:
+    """One version of a connection. An edit makes a new gate."""
+
+    stored: StoredConnection
+    judge: Judge
+    slots: asyncio.Semaphore
+    #: Known here before it is known to the database.
+    wait_until: float = 0.0
+    faults: int = 0
+    calls: int = 0
+    probed_at: float = 0.0
+    writing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Gates:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._gates: dict[str, Gate] = {}
+        self._retired: list[Gate] = []
+        self._probes: dict[str, asyncio.Task[None]] = {}
+        self.stopping = False
+
+    def gate(self, stored: StoredConnection) -> Gate:
+        connection = stored.connection
+        old = self._gates.get(connection.id)
+        if old and old.stored.updated_at == stored.updated_at:
+            return old
+        same_limit = old and old.stored.connection.max_concurrency == connection.max_concurrency
+        slots = old.slots if old and same_limit else asyncio.Semaphore(connection.max_concurrency)
+        self._retired += [old] if old else []
+        gate = self._gates[connection.id] = Gate(stored, open_judge(connection, self._runtime.environ), slots)
+        return gate
+
+    def closed_for(self, connection_id: str) -> float:
+        """The seconds until it is worth looking again, or 0 if the connection may be called."""
+        if (stored := self._runtime.catalogs.latest.connections.get(connection_id)) is None:
+            return 0.0
+        if stored.paused:
+            return _LOOK_AGAIN_SECONDS
+        wait = max(stored.wait_until, self.gate(stored).wait_until) - self._runtime.clock()
+        return min(max(wait, 0.0), _LOOK_AGAIN_SECONDS)
+
+    async def ask(self, gate: Gate, request: Request) -> Reply:
+        """One call, whose fate decides whether the connection waits, pauses or resumes."""
+        try:
+            reply = await self.try_out(gate, request)
+        except ConnectionDown as error:
+            gate.wait_until = self._runtime.clock() + 1
+            await self._store_state(gate, str(error), pause=True)
+            raise
+        except TryLater as error:
+            gate.faults += 1
+            wait = error.wait_seconds or (_REST_SECONDS if gate.faults >= _FAULTS_BEFORE_REST else 0.0)
+            if wait:
+                gate.wait_until = max(gate.wait_until, self._runtime.clock() + wait)
+                await self._store_state(gate, str(error), wait_until=gate.wait_until)
+            raise
+        gate.faults = 0
+        stored = self._runtime.catalogs.latest.connections.get(gate.stored.connection.id)
+        if stored and stored.status_reason and not self.closed_for(stored.connection.id):
+            await self._store_state(gate, "")
+        return reply
+
+    async def try_out(self, gate: Gate, request: Request) -> Reply:
+        """One call that changes nothing, whatever the state of the connection."""
+        if gate.stored.secret_lost:
+            raise ConnectionDown(LOST_SECRET)
+        gate.calls += 1
+        try:
+            return await gate.judge.ask(request)
+        finally:
+            gate.calls -= 1
+
+    async def probe(self, stored: StoredConnection, model: str = "") -> Reply:
+        """Asks a tiny question, and resumes the connection if it is let in."""
+        connection, gate = stored.connection, self.gate(stored)
+        revisions = self._runtime.catalogs.latest.rules.values()
+        used = (one.model for one in revisions if one.rule.connection_id == connection.id and one.model)
+        model = model or model_for(connection, self._runtime.environ) or next(used, "")
+        try:
+            reply = await self.try_out(gate, probe_request(connection, model))
+        except BadRequest:
+            await self._store_state(gate, "", pause=False)
+            raise
+        await self._store_state(gate, "", pause=False)
+        return reply
+
+    async def probe_paused(self) -> None:
+        """Starts the probes that are due: often at first, then once a minute."""
+        now = self._runtime.clock()
+        self._probes = {key: task for key, task in self._probes.items() if not task.done()}
+        for connection_id, stored in self._runtime.catalogs.latest.connections.items():
+            if stored.paused_at is None or connection_id in self._probes:
+                continue
+            gate = self.gate(stored)
+            interval = min(max((now - stored.paused_at) / 10, _PROBE_SECONDS[0]), _PROBE_SECONDS[1])
+            if now >= max(gate.probed_at, stored.paused_at) + interval:
+                gate.probed_at = now
+                self._probes[connection_id] = asyncio.create_task(self._probe_quietly(stored))
+
+    async def close_unused(self) -> None:
+        for connection_id in self._gates.keys() - self._runtime.catalogs.latest.connections.keys():
+            self._retired.append(self._gates.pop(connection_id))
+        idle = [gate for gate in self._retired if not gate.calls]
+        self._retired = [gate for gate in self._retired if gate.calls]
+        for gate in idle:
+            await gate.judge.close()
+
+    async def close(self) -> None:
+        for probe in self._probes.values():
+            probe.cancel()
+        await asyncio.gather(*self._probes.values(), return_exceptions=True)
+        for gate in (*self._gates.values(), *self._retired):
+            await gate.judge.close()
+
+    async def _probe_quietly(self, stored: StoredConnection) -> None:
+        with suppress(JudgeError):
+            await self.probe(stored)
+
+    async def _store_state(
+        self, gate: Gate, reason: str, *, pause: bool | None = None, wait_until: float = 0
+    ) -> None:
+        """Tells the other nodes, and users. Many calls fail together, so only news is written."""
+        runtime, connection = self._runtime, gate.stored.connection
+
+        def is_news(stored: StoredConnection | None) -> bool:
+            if stored is None or stored.updated_at != gate.stored.updated_at:
+                return False
+            if pause is not None or stored.paused:
+                return pause is not None and pause != stored.paused
+            return wait_until > stored.wait_until + 0.25 or bool(reason) != bool(stored.status_reason)
+
+        def write(tx: Tx) -> None:
+            configuration.begin_change(tx)
+            if not is_news(runtime.catalogs.read(tx).connections.get(connection.id)):
+                return
+            state = {
+                "paused_at": runtime.clock() if pause else None,
+                "status_reason": reason,
+                "wait_until": wait_until,
+            }
+            configuration.set_connection_state(tx, connection.id, **state)
+            if pause:
+                log.warning("The connection %r is paused: %s", connection.name, reason)
+                for hook in runtime.hooks.on_pause:
+                    hook(tx, connection, reason)
+
+        async with gate.writing:
+            if is_news(runtime.catalogs.latest.connections.get(connection.id)):
+                with suppress(Unavailable):  # The next call will tell the same.
+                    await runtime.database.write(write)
+                    await runtime.database.peek(runtime.catalogs.load)

@@ -1,0 +1,33 @@
+"""Retention, and keeping the running totals small."""
+
+import asyncio
+from collections.abc import Callable
+
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.store import counts, retention
+from rules_engine.store.sql import Tx
+
+_Step = Callable[[Tx, float, int], int | None]
+
+
+def interval(runtime: Runtime) -> float:
+    """Often enough that things outlive their retention by a tenth of it at most."""
+    kept = (runtime.options.span_retention_seconds, runtime.options.score_retention_seconds)
+    return max(1.0, min([60.0, *(seconds / 10 for seconds in kept if seconds)]))
+
+
+async def tidy(runtime: Runtime) -> None:
+    """Each step is a transaction of its own, so ingest waits for one step at most."""
+    options, database = runtime.options, runtime.database
+    steps: list[tuple[_Step, float]] = [
+        (retention.expire_scores, options.score_retention_seconds),
+        (retention.expire_evaluations, options.score_retention_seconds),
+        (retention.expire_spans, options.span_retention_seconds),
+        (retention.expire_logs, options.span_retention_seconds),
+    ]
+    for step, seconds in steps:
+        before, cursor = runtime.clock() - seconds, 0 if seconds else None
+        while cursor is not None:
+            cursor = await database.write(step, before, cursor)
+    while await database.write(counts.merge_old_minutes, runtime.clock(), retention.STEP):  # noqa: ASYNC110
+        await asyncio.sleep(0)

@@ -1,0 +1,96 @@
+"""What one attempt at an evaluation came to."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from rules_engine.judges.judge import Usage
+from rules_engine.rules.questions import Answer, Declined, Unreadable
+from rules_engine.rules.render import Rendering
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.verdict import Verdict, decide
+from rules_engine.spans.span import Span
+from rules_engine.store.evaluations import Status
+from rules_engine.store.tables.work import Evaluation
+
+#: Begins the reason of an evaluation that waited for a token in vain.
+CAPPED = "Capped"
+LONGEST_RETRY_SECONDS = 300.0
+#: At the longest interval, a little over a day.
+MAX_ATTEMPTS = 400
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    evaluation: Evaluation
+    revision: Revision
+    #: For the filters of dependent rules.
+    spans: Sequence[Span] = ()
+    rendering: Rendering | None = None
+    #: Pending means that it is put off until `not_before`.
+    status: Status = "pending"
+    reason: str = ""
+    not_before: float = 0.0
+    verdict: Verdict | None = None
+    called: bool = False
+    #: This evaluation's share of the call.
+    usage: Usage | None = None
+    error_class: str = ""
+
+    @property
+    def finding(self) -> bool:
+        return self.verdict.finding if self.verdict else self.status == "declined"
+
+    def put_off(self, until: float, reason: str) -> "Outcome":
+        return replace(self, not_before=until, reason=reason)
+
+    def skipped(self, reason: str) -> "Outcome":
+        return replace(self, status="skipped", reason=reason)
+
+    def failed(self, error_class: str, reason: str) -> "Outcome":
+        return replace(self, status="error", error_class=error_class, reason=reason)
+
+    def retried(self, at: float, reason: str) -> "Outcome":
+        tried = replace(self, called=True)
+        if self.evaluation.attempts + 1 >= MAX_ATTEMPTS:
+            return tried.failed("unavailable", f"Given up after {MAX_ATTEMPTS} tries. {reason}")
+        return tried.put_off(at, reason)
+
+    def answered(self, answer: Answer, usage: Usage, now: float) -> "Outcome":
+        replied = replace(self, called=True, usage=usage)
+        if isinstance(answer, Declined):
+            return replace(replied, status="declined", reason=answer.reason)
+        if isinstance(answer, Unreadable):
+            failure = replied.failed("unreadable", answer.reason)
+            return (
+                failure if self.evaluation.unreadable else replace(failure, status="pending", not_before=now)
+            )
+        verdict = decide(answer, self.revision.decision, self.revision.template)
+        if self.rendering and self.rendering.truncated:
+            verdict = replace(verdict, truncated=True)
+        return replace(replied, status="scored", verdict=verdict)
+
+
+def retry_delay(attempts: int, hint: float | None) -> float:
+    """About a second at first, then twice as long each time, and never less than the host asks."""
+    return max(min(2.0**attempts, LONGEST_RETRY_SECONDS) * random.uniform(0.75, 1.25), hint or 0.0)
+
+
+def shares(usage: Usage, count: int) -> list[Usage]:
+    """A shared call's tokens and cost in equal parts, which add up to the whole."""
+    if count == 1:
+        return [usage]
+
+    def part(total: int | None, index: int) -> int | None:
+        return None if total is None else total // count + (index < total % count)
+
+    cost = None if usage.cost_usd is None else usage.cost_usd / count
+    return [
+        replace(
+            usage,
+            input_tokens=part(usage.input_tokens, i),
+            output_tokens=part(usage.output_tokens, i),
+            cost_usd=cost,
+        )
+        for i in range(count)
+    ]

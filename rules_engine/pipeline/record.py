@@ -1,0 +1,184 @@
+"""Recording outcomes, and admitting their dependents, in one transaction."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rules_engine.pipeline.admit import Admissions
+from rules_engine.pipeline.outcome import Outcome
+from rules_engine.pipeline.plan import PAUSED
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.pipeline.undo import amounts_of, forget
+from rules_engine.rules.admission import audited
+from rules_engine.rules.fields import COLUMNS
+from rules_engine.rules.target import Target
+from rules_engine.store import evaluations, scores
+from rules_engine.store.evaluations import Token
+from rules_engine.store.queue import Job, Priority
+from rules_engine.store.sql import Tx
+from rules_engine.store.tables.work import Evaluation
+
+_FROM_USAGE = ("model", "input_tokens", "output_tokens", "cost_usd", "priced_by", "latency_ms")
+_FROM_VERDICT = ("comment", "confidence", "probabilities", "unsure", "would_pass", "truncated")
+
+
+def record(tx: Tx, runtime: Runtime, outcomes: Sequence[Outcome]) -> None:
+    """An outcome whose evaluation has ended in the meantime is dropped, so a score is written once."""
+    recording = _Recording(tx, runtime, {outcome.evaluation.target for outcome in outcomes})
+    for outcome in outcomes:
+        recording.add(outcome)
+    recording.write()
+
+
+class _Recording:
+    def __init__(self, tx: Tx, runtime: Runtime, targets: Iterable[str]) -> None:
+        self._tx = tx
+        self._runtime = runtime
+        #: Every rule's evaluations of each target, by id, as they stood before this transaction.
+        self._standing: dict[str, dict[int, Evaluation]] = defaultdict(dict)
+        for row in evaluations.of_targets(tx, targets, lock=True):
+            self._standing[row.target][row.id] = row
+        self._catalog = runtime.catalogs.load(tx)
+        self._now = runtime.clock()
+        self._admissions = Admissions(tx, runtime.queue, self._now)
+        self._ended: dict[int, Outcome] = {}
+        self._admitted: set[tuple[str, str]] = set()
+        self._replaced: list[Evaluation] = []
+        self._changes: list[dict[str, Any]] = []
+        self._scores: list[dict[str, Any]] = []
+
+    def add(self, outcome: Outcome) -> None:
+        evaluation, usage = outcome.evaluation, outcome.usage
+        if usage:  # Paid for, whatever becomes of it.
+            paid = {"unpriced": 1} if usage.cost_usd is None else {"priced": 1, "cost_usd": usage.cost_usd}
+            self._admissions.tally.add(evaluation.rule_id, evaluation.counted_at, paid)
+        row = self._standing[evaluation.target].get(evaluation.id)
+        if row is None or row.status != "pending" or row.id in self._ended:
+            return
+        if row.connection_id != evaluation.connection_id and outcome.status in ("pending", "error"):
+            return  # The rule has moved to another connection, which gets its own try.
+        change = self._change(row, outcome)
+        self._changes.append(change)
+        if outcome.status == "pending":
+            self._admissions.jobs.append(
+                Job(row.connection_id, row.target, row.priority, change["not_before"])
+            )
+            return
+        self._ended[row.id] = outcome
+        if row.round:
+            self._replace_earlier_rounds(row)
+        escalated = self._admit_dependents(row, outcome)
+        score = (
+            _score_row(row, outcome, escalated, self._now) if outcome.status in ("scored", "error") else None
+        )
+        if score:
+            self._scores.append(score)
+        self._admissions.tally.add(
+            row.rule_id, row.counted_at, amounts_of(outcome.status, outcome.reason, score)
+        )
+        self._admissions.tally.add(row.rule_id, row.counted_at, {"escalated": escalated})
+
+    def write(self) -> None:
+        evaluations.change(self._tx, self._changes)
+        scores.add(self._tx, self._scores)
+        forget(self._tx, self._admissions.tally, self._replaced)
+        evaluations.remove(self._tx, [row.id for row in self._replaced])
+        self._admissions.write()
+        for hook in self._runtime.hooks.on_scores if self._scores else ():
+            hook(self._tx, self._scores)
+
+    def _change(self, row: Evaluation, outcome: Outcome) -> dict[str, Any]:
+        pending, usage = outcome.status == "pending", outcome.usage
+        current = self._catalog.rules.get(row.rule_id)
+        resumed = outcome.reason == PAUSED and (current is None or current.rule.enabled)
+        costs = [cost for cost in (row.cost_usd, usage.cost_usd if usage else None) if cost is not None]
+        return {
+            "evaluation": row.id,
+            "status": outcome.status,
+            "reason": outcome.reason,
+            "not_before": outcome.not_before if pending and not resumed else row.not_before,
+            "token": row.token if pending and not outcome.called else int(Token.SETTLED),
+            "attempts": row.attempts + outcome.called,
+            "unreadable": row.unreadable + (outcome.error_class == "unreadable"),
+            "cost_usd": sum(costs) if costs else None,
+            "finding": outcome.finding,
+            "finished_at": None if pending else self._now,
+        }
+
+    def _replace_earlier_rounds(self, row: Evaluation) -> None:
+        chain, standing = self._catalog.chains.depths(row.rule_id), self._standing[row.target]
+        for other in list(standing.values()):
+            if other.rule_id in chain and other.round < row.round:
+                self._replaced.append(standing.pop(other.id))
+
+    def _admit_dependents(self, row: Evaluation, outcome: Outcome) -> bool:
+        """Whether a finding went on to any of them. An audit goes no further than the rule it reaches."""
+        dependents = self._catalog.chains.dependents(row.rule_id)
+        if not dependents or row.origin == "audit" or outcome.status not in ("scored", "declined"):
+            return False
+        target, standing = Target.of(row.target, row.trace_id), self._standing[row.target].values()
+        audit = not outcome.finding and audited(outcome.revision, target)
+        found = {one.rule_id for one in standing if self._has_finding(one)}
+        taken = {one.rule_id for one in standing}
+        escalated = False
+        for rule in dependents:
+            if rule.id in taken or (rule.id, row.target) in self._admitted:
+                continue
+            if not (audit or (outcome.finding and found.issuperset(rule.parents))):
+                continue
+            revision = self._catalog.rules[rule.id]
+            if self._admissions.offer(revision, target, outcome.spans, row.counted_at, sample=not audit):
+                priority = max(row.priority, Priority.CHECK if audit else Priority.LIVE)
+                inherited: dict[str, Any] = {
+                    "round": row.round,
+                    "run_id": row.run_id,
+                    "counted_at": row.counted_at,
+                }
+                self._admissions.add(
+                    revision, target, "audit" if audit else "escalation", priority, **inherited
+                )
+                self._admitted.add((rule.id, row.target))
+                escalated = not audit
+        return escalated
+
+    def _has_finding(self, row: Evaluation) -> bool:
+        ended = self._ended.get(row.id)
+        return row.origin != "audit" and (ended.finding if ended else row.finding)
+
+
+def _score_row(row: Evaluation, outcome: Outcome, escalated: bool, now: float) -> dict[str, Any]:
+    revision, verdict, usage = outcome.revision, outcome.verdict, outcome.usage
+    request = outcome.rendering.request if outcome.rendering else None
+    score = {
+        **scores.BLANK,
+        "id": str(uuid.uuid4()),
+        "name": revision.rule.name,
+        "target": row.target,
+        "trace_id": row.trace_id,
+        "rule_id": row.rule_id,
+        "revision": revision.number,
+        "evaluation_id": row.id,
+        "origin": row.origin,
+        "source": "EVAL",
+        "data_type": "NUMERIC",
+        "higher_is_better": revision.template.higher_is_better,
+        "escalated": escalated,
+        "requested_model": request.model if request else "",
+        "environment": _environment(outcome),
+        "created_at": now,
+        "updated_at": now,
+        "counted_at": row.counted_at,
+    }
+    if usage:
+        score.update({name: getattr(usage, name) for name in _FROM_USAGE})
+    if verdict is None:
+        return score | {"status": "error", "error_class": outcome.error_class, "comment": outcome.reason}
+    value: Mapping[str, Any] = {"value": verdict.value}
+    if isinstance(verdict.value, str):
+        value = {"string_value": verdict.value, "data_type": "CATEGORICAL"}
+    return {**score, **value, **{name: getattr(verdict, name) for name in _FROM_VERDICT}}
+
+
+def _environment(outcome: Outcome) -> str:
+    return next(iter(COLUMNS["env"](outcome.spans[0])), "") if outcome.spans else ""

@@ -1,0 +1,48 @@
+"""What every step of the pipeline works with."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rules_engine.judges.connection import Connection
+from rules_engine.store.catalog import CatalogCache
+from rules_engine.store.database import Database
+from rules_engine.store.queue import Queue
+from rules_engine.store.sql import Tx
+from rules_engine.store.vault import Vault
+
+DAY = 86400.0
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    #: 0 keeps them for ever.
+    span_retention_seconds: float = 30 * DAY
+    score_retention_seconds: float = 0.0
+    #: How long after a span's arrival its content may still come in log records.
+    content_wait_seconds: float = 8.0
+    #: How long calls in hand may go on at shutdown.
+    grace_seconds: float = 8.0
+
+
+@dataclass(frozen=True, slots=True)
+class Hooks:
+    """Called inside the transaction that writes the thing, so that what they write is never lost."""
+
+    #: With the new rows of the scores table.
+    on_scores: list[Callable[[Tx, Sequence[Mapping[str, Any]]], None]] = field(default_factory=list)
+    #: With the connection and the reason.
+    on_pause: list[Callable[[Tx, Connection, str], None]] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Runtime:
+    database: Database
+    vault: Vault
+    catalogs: CatalogCache
+    queue: Queue
+    options: Options
+    #: Where providers' usual keys and URLs are looked up.
+    environ: Mapping[str, str] = field(repr=False)
+    clock: Callable[[], float]
+    hooks: Hooks = field(default_factory=Hooks)

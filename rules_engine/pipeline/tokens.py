@@ -1,0 +1,48 @@
+"""Taking an evaluation's token from its rule's bucket, just before its first call."""
+
+from collections.abc import Sequence
+
+from rules_engine.pipeline.outcome import CAPPED, Outcome
+from rules_engine.pipeline.runtime import DAY, Runtime
+from rules_engine.store import buckets, evaluations
+from rules_engine.store.catalog import Catalog
+from rules_engine.store.evaluations import Token
+from rules_engine.store.sql import Tx
+
+LONGEST_WAIT_SECONDS = DAY
+
+
+def needs_token(outcome: Outcome, catalog: Catalog) -> bool:
+    """By the rule's cap as it is now, so that a new cap also holds back a backlog."""
+    current = catalog.rules.get(outcome.evaluation.rule_id)
+    return bool(outcome.evaluation.token and current and current.rule.cap)
+
+
+def take_tokens(tx: Tx, runtime: Runtime, outcomes: Sequence[Outcome]) -> list[Outcome | None]:
+    """For each evaluation, None if it has its token now, or else what becomes of it."""
+    catalog = runtime.catalogs.load(tx)
+    held = buckets.lock(tx, {outcome.evaluation.rule_id for outcome in outcomes})
+    now = runtime.clock()
+    results: list[Outcome | None] = []
+    tokens = {}
+    for outcome in outcomes:
+        evaluation, result, token = outcome.evaluation, None, Token.SETTLED
+        if needs_token(outcome, catalog) and (bucket := held.get(evaluation.rule_id)):
+            cap, deadline = (
+                catalog.rules[evaluation.rule_id].rule.cap,
+                evaluation.created_at + LONGEST_WAIT_SECONDS,
+            )
+            if taken := bucket.take(cap, now, queued=evaluation.token == Token.QUEUED):
+                held[evaluation.rule_id] = taken
+            elif now >= deadline:
+                result = outcome.skipped(f"{CAPPED}: no token came free in 24 hours, at {cap} an hour.")
+            else:
+                token, line = Token.QUEUED, bucket.queue(cap, now)
+                held[evaluation.rule_id] = line if line.queued_until < deadline else bucket
+                reason = f"Waiting for the rule's cap of {cap} an hour."
+                result = outcome.put_off(min(line.queued_until, deadline), reason)
+        tokens[evaluation.id] = token
+        results.append(result)
+    buckets.save(tx, held)
+    evaluations.set_tokens(tx, tokens)
+    return results
