@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from rules_engine.errors import Unavailable
 from rules_engine.judges.judge import BadRequest, ConnectionDown, Judge, JudgeError, Reply, TryLater
 from rules_engine.judges.providers import model_for, open_judge, probe_request
-from rules_engine.pipeline.runtime import Runtime
+from rules_engine.pipeline.runtime import Notice, Runtime
 from rules_engine.rules.questions import Request
 from rules_engine.store import configuration
 from rules_engine.store.configuration import LOST_SECRET, StoredConnection
@@ -167,9 +167,10 @@ class Gates:
             }
             configuration.set_connection_state(tx, connection.id, **state)
             if pause:
-                log.warning("The connection %r is paused: %s", connection.name, reason)
-                for hook in runtime.hooks.on_pause:
-                    hook(tx, connection, reason)
+                text = f"The connection {connection.name!r} is paused: {reason}"
+                details = {"connectionId": connection.id, "name": connection.name, "reason": reason}
+                log.warning("%s", text)
+                runtime.hooks.notify(tx, Notice("connection.paused", text, details))
 
         async with gate.writing:
             if is_news(runtime.catalogs.latest.connections.get(connection.id)):

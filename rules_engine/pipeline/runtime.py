@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rules_engine.judges.connection import Connection
 from rules_engine.store.catalog import CatalogCache
 from rules_engine.store.database import Database
 from rules_engine.store.queue import Queue
@@ -26,13 +25,28 @@ class Options:
 
 
 @dataclass(frozen=True, slots=True)
+class Notice:
+    """Something that a person should hear of."""
+
+    #: Such as connection.paused.
+    event: str
+    #: One or two plain sentences. It may hold users' text.
+    text: str
+    #: JSON, with keys in camel case.
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class Hooks:
     """Called inside the transaction that writes the thing, so that what they write is never lost."""
 
     #: With the new rows of the scores table.
     on_scores: list[Callable[[Tx, Sequence[Mapping[str, Any]]], None]] = field(default_factory=list)
-    #: With the connection and the reason.
-    on_pause: list[Callable[[Tx, Connection, str], None]] = field(default_factory=list)
+    on_notice: list[Callable[[Tx, Notice], None]] = field(default_factory=list)
+
+    def notify(self, tx: Tx, notice: Notice) -> None:
+        for hook in self.on_notice:
+            hook(tx, notice)
 
 
 @dataclass(frozen=True, slots=True)
