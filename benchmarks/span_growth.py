@@ -10,6 +10,7 @@ import time
 import tracemalloc
 from collections.abc import Callable, Sequence
 from functools import partial
+from statistics import median
 from typing import Any
 
 from google.protobuf.json_format import MessageToDict
@@ -74,13 +75,11 @@ def receive_and_read(body: bytes, encoding: Encoding) -> None:
         conversation.source(name)
 
 
-def seconds(work: Callable[[], object]) -> float:
-    def once() -> float:
-        start = time.process_time()
+def seconds(work: Callable[[], object], times: int = 1) -> float:
+    start = time.process_time()
+    for _ in range(times):
         work()
-        return time.process_time() - start
-
-    return min(once() for _ in range(ROUNDS))
+    return (time.process_time() - start) / times
 
 
 def peak_bytes(work: Callable[[], object]) -> int:
@@ -104,13 +103,15 @@ def main() -> None:
     print(f"{'Usual size':36}{'ms':>8}{'KiB':>8}{'time at 10x':>14}{'memory at 10x':>16}")
     for name, (encoding, make) in CASES.items():
         usual, large = (partial(receive_and_read, request(make(k), encoding), encoding) for k in (1, 10))
-        spent, held = seconds(usual), peak_bytes(usual)
-        growth = f"{seconds(large) / spent:>13.1f}x{peak_bytes(large) / held:>15.1f}x"
+        # Alternating equal amounts of work keeps a busy machine out of the ratio.
+        rounds = [(seconds(usual, 10), seconds(large)) for _ in range(ROUNDS)]
+        spent, held = median(small for small, _ in rounds), peak_bytes(usual)
+        growth = f"{median(big / small for small, big in rounds):>13.1f}x{peak_bytes(large) / held:>15.1f}x"
         print(f"{name:36}{spent * 1000:>8.2f}{held / 1024:>8.0f}{growth}")
     batch = [chat(n + 1, 7) for n in range(512)]
     size = len(batch[0].to_bytes())
     for encoding in ("protobuf", "json"):
-        each = seconds(partial(receive, request(batch, encoding), encoding)) / len(batch)
+        each = seconds(partial(receive, request(batch, encoding), encoding), ROUNDS) / len(batch)
         print(f"Decode, recognise and serialise a {size:,}-byte span from {encoding}: {each * 1e6:.1f} µs")
 
 

@@ -53,8 +53,11 @@ class Attributes(Mapping[str, Any]):
 
     def text(self, *keys: str) -> str:
         """Like `first`, as text: "" when there is none."""
-        value = self.first(*keys)
-        return "" if value is None else as_text(value)
+        pairs = self._pairs
+        for key in keys:
+            if key in pairs and (value := plain(pairs[key].value)) is not None and value != "":
+                return value if type(value) is str else as_text(value)
+        return ""
 
 
 def plain(value: AnyValue) -> Any:

@@ -55,6 +55,8 @@ def _load(text: str) -> Any:
 def _cleaned(value: Any, depth: int) -> Any:
     if isinstance(value, str):
         return clean_text(value)
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:  # orjson could not write it back
+        return str(value)
     if not isinstance(value, list | dict):
         return value
     if depth >= MAX_JSON_DEPTH:

@@ -1,5 +1,7 @@
 """Telling what a span is. This runs for every span received, so it decodes no messages."""
 
+from functools import lru_cache
+
 from rules_engine.spans.dialects.dialect import Dialect
 from rules_engine.spans.dialects.registry import DIALECTS
 from rules_engine.spans.facts import Facts
@@ -29,6 +31,7 @@ _USER_KEYS = (
     "traceloop.association.properties.user_id",
     "langsmith.metadata.user_id",
 )
+_IDENTITY_KEYS = frozenset(_SESSION_KEYS + _USER_KEYS)
 _OWN_NAMES = ("eval_score", "dataset_run_item", "code_eval_execution")
 
 
@@ -37,10 +40,14 @@ def is_own(span: Span) -> bool:
     return span.scope_name.startswith("spanjudge.") or span.name in _OWN_NAMES
 
 
-def dialects_of(span: Span) -> list[Dialect]:
+def dialects_of(span: Span) -> tuple[Dialect, ...]:
     """The dialects that the span speaks. The first decides what it is."""
-    present = span.attributes.among(_MARKERS)
-    return [dialect for dialect in DIALECTS if not present.isdisjoint(dialect.markers)] if present else []
+    return _marked_by(span.attributes.among(_MARKERS))
+
+
+@lru_cache(maxsize=256)
+def _marked_by(markers: frozenset[str]) -> tuple[Dialect, ...]:
+    return tuple(dialect for dialect in DIALECTS if not markers.isdisjoint(dialect.markers))
 
 
 def describe(span: Span) -> Facts:
@@ -50,7 +57,10 @@ def describe(span: Span) -> Facts:
 
 
 def _describe(span: Span) -> Facts:
-    session, user = span.attributes.text(*_SESSION_KEYS), span.attributes.text(*_USER_KEYS)
+    attributes = span.attributes
+    session = user = ""
+    if attributes.among(_IDENTITY_KEYS):
+        session, user = attributes.text(*_SESSION_KEYS), attributes.text(*_USER_KEYS)
     dialects = dialects_of(span)
     if not dialects or is_own(span):
         return Facts("other", "", "", "", session, user)

@@ -36,7 +36,10 @@ _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstructi
 
 def pick(source: dict[str, Any], *keys: str) -> Any:
     """The first of these values that is not null."""
-    return next((source[key] for key in keys if source.get(key) is not None), None)
+    for key in keys:
+        if (value := source.get(key)) is not None:
+            return value
+    return None
 
 
 def role_name(value: Any, default: str = "") -> str:
@@ -56,6 +59,13 @@ def messages(value: Any, role: str) -> list[Message]:
 
 
 def message(value: dict[str, Any], default_role: str) -> Message:
+    match value:  # the commonest message by far, read without the search below
+        case {
+            "role": "user" | "assistant" | "system" as role,
+            "parts": [{"type": "text", "content": str(text)}],
+        }:
+            if "tool_calls" not in value and "tool_call_id" not in value:
+                return Message(role, text, original=value)
     value = _unwrapped(value)
     kind = _word(value.get("type"))
     parts = _Parts()

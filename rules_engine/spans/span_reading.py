@@ -81,7 +81,7 @@ def _content(span: Span, records: Sequence[LogRecord]) -> Content:
     content = Content()
     role = describe(span).role
     dialects = dialects_of(span)
-    for dialect in dialects if genai.DIALECT in dialects else [*dialects, genai.DIALECT]:
+    for dialect in dialects if genai.DIALECT in dialects else (*dialects, genai.DIALECT):
         dialect.read(span, role, content)
     if not content.inputs or not content.outputs:
         in_events = not content.inputs

@@ -151,6 +151,12 @@ def test_a_models_own_text_is_never_taken_for_an_envelope(reply):
     assert read(chat(turns(reply), reply)).source("query") == reply
 
 
+def test_numbers_that_json_libraries_disagree_on_can_be_written_back():
+    reply = said("assistant", "Yes") | {"huge": 2**70, "odd": float("nan")}
+    (message,) = read(chat(turns("Hi"), reply)).convention("gen_ai.output.messages")
+    assert (message["huge"], message["odd"]) == (str(2**70), "NaN")
+
+
 def test_reasoning_is_not_part_of_the_reply():
     parts = [{"text": "Hmm", "thought": True}, {"text": "Yes"}]
     reply = json.dumps({"candidates": [{"content": {"role": "model", "parts": parts}}]})
