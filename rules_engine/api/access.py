@@ -20,6 +20,7 @@ from rules_engine.api.failures import failure
 MAX_API_BODY_BYTES = 16 << 20
 
 _OODLE_BASE = re.compile(r"^/v1/api/instance/[^/]+/langfuse(?=/api/public/)")
+_NOT_PAGE = re.compile(r"/(api|v1|static|metrics|healthz|openapi\.json)(/|$)")
 _READS = ("GET", "HEAD", "OPTIONS")
 NEEDS_KEY = "A valid key is needed: send it as X-API-Key, as a bearer token, or as a Basic password."
 
@@ -72,6 +73,11 @@ class Guard:
         if method not in _READS and _is_cross_site(headers):
             return 403, "A page of another site may not change anything here."
         return None
+
+
+def is_page(path: str) -> bool:
+    """Whether the path is the console's, where people get pages instead of JSON."""
+    return not _NOT_PAGE.match(path)
 
 
 def is_loopback(host: str) -> bool:

@@ -1,0 +1,30 @@
+"""The console: pages that the server renders, through the same functions as the API.
+
+To add a page:
+
+1. Give its module a `router`, list that in `_ROUTERS`, and return `pages.render(request, "name.html", ...)`.
+   A `SpanjudgeError` that a route raises becomes an error page.
+2. Let `templates/name.html` extend `layout.html`, and fill the blocks `title` and `content`. The macros of
+   `ui.html`, `fields.html` and `charts.html` are at hand as `ui`, `fields` and `charts`, and the functions of
+   `formats.py` are filters. The classes are in `static/base.css` and `static/components.css`.
+3. For a tab of a rule's drawer, extend `drawer.html`, fill the blocks `tab_title` and `tab`, and return
+   `await drawer.render_tab(request, rule_id, "name.html", ...)`. The template gets `revision` and `rule`.
+4. Read a post with `forms.Form`. Render it again with its errors, or return `pages.redirect(url, "Saved.")`.
+5. Inline scripts and styles are refused. Put a file in `static/`, and name it in the block `head`, with
+   `ui.script("name.js")` or `ui.stylesheet("name.css")`. `static/console.js` lists what needs no script.
+"""
+
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+
+from rules_engine.console import backfills, error_pages, suites, trust
+from rules_engine.console.pages import STATIC
+
+_ROUTERS = (backfills.router, suites.router, trust.router)
+
+
+def install(app: FastAPI) -> None:
+    for router in _ROUTERS:
+        app.include_router(router, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=STATIC))
+    error_pages.install(app)

@@ -1,0 +1,44 @@
+"""Errors as pages, wherever a page was asked for. The API keeps its own replies."""
+
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from rules_engine.api.access import is_page
+from rules_engine.api.failures import as_invalid, status_of
+from rules_engine.console.pages import render
+from rules_engine.errors import SpanjudgeError
+from rules_engine.spans.text import clean_text
+
+
+def install(app: FastAPI) -> None:
+    for kind in (SpanjudgeError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, _page_or(app.exception_handlers[kind]))
+
+
+def _page_or(reply: Any) -> Any:
+    async def handle(request: Request, error: Exception) -> Response:
+        if not is_page(request.scope["path"]):
+            response: Response = await reply(request, error)
+            return response
+        status, message = _described(error)
+        heading = HTTPStatus(status).phrase.capitalize()
+        return render(request, "error.html", status, heading=heading, message=clean_text(message))
+
+    return handle
+
+
+def _described(error: Exception) -> tuple[int, str]:
+    if isinstance(error, SpanjudgeError):
+        return status_of(error), str(error)
+    if isinstance(error, RequestValidationError):
+        return 400, str(as_invalid(error.errors()))
+    if isinstance(error, HTTPException):
+        return error.status_code, "There is no page here." if error.status_code in (
+            404,
+            405,
+        ) else error.detail
+    return 500, "Something went wrong. The server's log has the details."

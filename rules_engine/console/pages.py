@@ -1,0 +1,85 @@
+"""Rendering a page, and the headers that every page has."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse, RedirectResponse
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from rules_engine.console import formats, plots
+
+STATIC = Path(__file__).parent / "static"
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    # With no-referrer, browsers would post our own forms with the Origin "null".
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_FLASH = "spanjudge_flash"
+
+
+def render(request: Request, template: str, /, status: int = 200, **context: Any) -> HTMLResponse:
+    """A page whose `form` has errors answers 400."""
+    flash = unquote(request.cookies.get(_FLASH, ""))
+    if status == 200 and getattr(context.get("form"), "errors", None):
+        status = 400
+    page = fragment(template, request=request, flash=flash, **context)
+    response = HTMLResponse(page, status, HEADERS)
+    if flash:
+        response.delete_cookie(_FLASH)
+    return response
+
+
+def fragment(template: str, /, **context: Any) -> Markup:
+    return Markup(_environment().get_template(template).render(context))
+
+
+def redirect(url: str, flash: str = "") -> RedirectResponse:
+    """The answer to a post that worked. The next page shows `flash` once."""
+    response = RedirectResponse(url, 303, HEADERS)
+    if flash:
+        response.set_cookie(_FLASH, quote(flash[:300]), max_age=30, httponly=True, samesite="strict")
+    return response
+
+
+def link(path: str, /, **query: object) -> str:
+    """A URL with those of the parameters that have a value."""
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given, doseq=True)}" if given else path
+
+
+def here(request: Request, /, **changes: object) -> str:
+    """This page's URL with some parameters changed. None takes one away."""
+    query = {name: request.query_params.getlist(name) for name in request.query_params}
+    return link(quote(request.scope["path"]), **{**query, **changes})
+
+
+@cache
+def asset(name: str) -> str:
+    """The URL changes with the file, so that no browser keeps an old version."""
+    return f"/static/{name}?v={hashlib.sha256((STATIC / name).read_bytes()).hexdigest()[:10]}"
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(formats.FILTERS)
+    environment.globals.update(asset=asset, link=link, here=here, plots=plots)
+    for name in ("ui", "fields", "charts"):
+        environment.globals[name] = environment.get_template(f"{name}.html").module
+    return environment
