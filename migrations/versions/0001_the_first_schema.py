@@ -64,6 +64,16 @@ def upgrade() -> None:
     op.create_index("counts_by_time", "counts", ["start"])
 
     op.create_table(
+        "destinations",
+        sa.Column("name", KEY, nullable=False),
+        sa.Column("failures", sa.BigInteger(), server_default="0", autoincrement=False, nullable=False),
+        sa.Column("not_before", sa.Double(), server_default="0", nullable=False),
+        sa.Column("accepted_at", sa.Double(), server_default="0", nullable=False),
+        sa.Column("delivered", sa.BigInteger(), server_default="0", autoincrement=False, nullable=False),
+        sa.Column("dropped", sa.BigInteger(), server_default="0", autoincrement=False, nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
         "evaluations",
         sa.Column("id", SERIAL, nullable=False),
         sa.Column("rule_id", KEY, nullable=False),
@@ -131,6 +141,30 @@ def upgrade() -> None:
     )
     op.create_index("labels_by_target", "labels", ["target"])
     op.create_index("labels_by_trace", "labels", ["trace_id"])
+
+    op.create_table(
+        "meters",
+        sa.Column("rule_id", KEY, nullable=False),
+        sa.Column("result", KEY, nullable=False),
+        sa.Column("bound_ms", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("scores", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("latency_ms", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.PrimaryKeyConstraint("rule_id", "result", "bound_ms"),
+    )
+    op.create_table(
+        "outbox",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("destination", KEY, nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("not_before", sa.Double(), server_default="0", nullable=False),
+        sa.Column("refusals", sa.BigInteger(), server_default="0", autoincrement=False, nullable=False),
+        sa.Column("refused_at", sa.Double(), server_default="0", nullable=False),
+        sa.Column("strikes", sa.BigInteger(), server_default="0", autoincrement=False, nullable=False),
+        sa.Column("payload", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("outbox_by_time", "outbox", ["destination", "created_at"])
+    op.create_index("outbox_in_line", "outbox", ["destination", "not_before", "id"])
 
     op.create_table(
         "rule_revisions",
