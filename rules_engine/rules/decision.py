@@ -22,6 +22,8 @@ class Decision:
     levels: tuple[Any, ...] = ()
     threshold: float = 0.5
     confidence: float = 0.7
+    #: True for a criterion of a test: no verdict is unsure, and `threshold` is the line on a scale too.
+    for_test: bool = False
 
     def question(self, instructions: str) -> Question:
         return Question(instructions, self.type, self.options, self.levels)

@@ -33,13 +33,16 @@ class Rendering:
 def render(revision: Revision, subject: Subject, *, decision: bool, default_model: str) -> Rendering:
     """`decision` says whether the rule's connection is a decision judge."""
     wording = revision.question if decision else revision.prompt
-    resolved = ((name, revision.sources[name].value(subject)) for name in wording.variables)
+    shared = revision.template.state
+    names = dict.fromkeys((*shared, *wording.variables))
+    resolved = ((name, revision.sources[name].value(subject)) for name in names)
     values = {name: value for name, value in resolved if value is not None}
-    if missing := wording.missing(values):
+    if missing := wording.missing(values) + [name for name in shared if shared[name] and name not in values]:
         return Rendering(values, {name: revision.sources[name].why_missing(subject) for name in missing})
     model = revision.model or default_model
     if decision:
-        instructions, state = wording.question(values)
+        instructions, named = wording.question(values)
+        state = values if shared else named
         return Rendering(
             values, {}, DecisionRequest(model, state, (revision.decision.question(instructions),))
         )

@@ -1,7 +1,7 @@
 """A rule as its user wrote it, and a revision of it that is ready to run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rules_engine.errors import Invalid
@@ -91,6 +91,7 @@ def compile_rule(rule: Rule, template: Template, number: int = 0, started_at: fl
     params = {**(template.model_params or {}), **written}
     prompt, question = parse_prompt(template.prompt), parse_prompt(template.question or template.prompt)
     mapped = {**parse_mapping(template.mapping), **parse_mapping(rule.variable_mapping)}
+    variables = (*prompt.variables, *question.variables, *template.state)
     return Revision(
         rule=rule,
         template=template,
@@ -99,8 +100,8 @@ def compile_rule(rule: Rule, template: Template, number: int = 0, started_at: fl
         filters=parse_filters(rule.filters),
         prompt=prompt,
         question=question,
-        sources={name: mapped.get(name) or Source(name) for name in prompt.variables + question.variables},
-        decision=parse_decision(params.pop("decision", None)),
+        sources={name: mapped.get(name) or Source(name) for name in variables},
+        decision=replace(parse_decision(params.pop("decision", None)), for_test=bool(rule.test_id)),
         model=params.pop("model", None) or "",
         chat_params=params,
     )

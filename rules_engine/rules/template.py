@@ -29,6 +29,9 @@ class Template:
     output_schema: Any = None
     #: Sources for variables that a rule leaves unmapped.
     mapping: Mapping[str, str] = field(default_factory=dict)
+    #: Variables that a decision judge gets although the question does not name them, and whether each is
+    #: required. They give several questions one state, so that they share a request.
+    state: Mapping[str, bool] = field(default_factory=dict)
     #: The scope of a rule that names none.
     scope: Scope = "span"
     description: str = ""

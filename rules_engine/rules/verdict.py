@@ -49,7 +49,8 @@ def decide(answer: ChatAnswer | DecisionAnswer, decision: Decision, template: Te
             [str(i) for i in range(len(decision.levels))],
         )
         value = value / (len(decision.levels) - 1)
-        would_pass = (value >= MIDDLE) == template.higher_is_better
+        line = decision.threshold if decision.for_test else MIDDLE
+        would_pass = (value >= line) == template.higher_is_better
         confidence = scale_confidence(spread) if spread else answer.reported_confidence
     else:
         yes = value >= decision.threshold
@@ -60,7 +61,7 @@ def decide(answer: ChatAnswer | DecisionAnswer, decision: Decision, template: Te
     if confidence is not None:
         # Unrounded, P(yes) = 0.95 gives 0.8999999999999999 and misses a gate of 0.9.
         confidence = round(min(1.0, max(0.0, confidence)), 6) if answer.reliable else 0.0
-    unsure = not answer.reliable or (confidence or 0.0) < decision.confidence
+    unsure = not decision.for_test and (not answer.reliable or (confidence or 0.0) < decision.confidence)
     return Verdict(
         value=value,
         comment=UNSURE if unsure else word,

@@ -1,0 +1,1 @@
+"""Pass-rate tests, over a dataset or a window of spans."""

@@ -1,0 +1,93 @@
+"""Which judge a test gets."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from rules_engine.errors import Invalid
+from rules_engine.judges.connection import Connection
+from rules_engine.judges.providers import PROVIDERS, endpoint, key_source, model_for, question_warnings
+from rules_engine.rules.spelling import suggest
+from rules_engine.store.configuration import LOST_SECRET, StoredConnection
+from rules_engine.suites.definition import Definition
+
+Source = Literal["named", "default", "environment", "none"]
+
+#: These stand in where users have made no connection. A server stores one when a test first needs it.
+LOCAL = Connection("0b1d5f0e-6c1a-4d0b-9a52-10ca10000001", "local", "local", max_concurrency=4)
+ENVIRONMENT = Connection("0b1d5f0e-6c1a-4d0b-9a52-7e5afe000002", "TYPESAFE_API_KEY", "typesafe")
+
+_NO_KEY = "No key was found. Set TYPESAFE_API_KEY, make a typesafe connection the default, or name one."
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    source: Source
+    #: Which judge and whose key, or why there is none.
+    description: str
+    connection: Connection | None = None
+
+    def model(self, test: Definition, environ: Mapping[str, str]) -> str:
+        if self.connection is None:
+            return ""
+        named = test.evaluator.model if self.connection.provider == "typesafe" else ""
+        return named or model_for(self.connection, environ)
+
+    def warnings(self, test: Definition) -> list[str]:
+        if self.connection is None or self.connection.provider != "local":
+            return []
+        return [
+            f"The local judge tends to misread {one.label}. It needs a yes/no question, asked the positive way."
+            for one in test.criteria
+            if question_warnings(self.connection, one.decision.question(one.text))
+        ]
+
+
+def choose_judge(named: str, stored: Iterable[StoredConnection], environ: Mapping[str, str]) -> Choice:
+    """The named connection, the default typesafe one, or the environment's key. A bad name is `Invalid`."""
+    connections = list(stored)
+    if named:
+        return _with_key("named", _find(named, connections), environ)
+    for one in connections:
+        if one.connection.provider == "typesafe" and one.connection.is_default:
+            return _with_key("default", one, environ)
+    if key_source(ENVIRONMENT, environ) == "none":
+        return Choice("none", _NO_KEY)
+    return Choice("environment", "The key in TYPESAFE_API_KEY.", ENVIRONMENT)
+
+
+def current_judge(named: str, stored: Iterable[StoredConnection], environ: Mapping[str, str]) -> Choice:
+    """For a stored test, whose connection may have been deleted or renamed since."""
+    try:
+        return choose_judge(named, stored, environ)
+    except Invalid as error:
+        return Choice("none", f"The test's connection cannot be used: {error.problem}. {error.remedy}")
+
+
+def _find(named: str, connections: list[StoredConnection]) -> StoredConnection:
+    found = [one for one in connections if named in (one.connection.id, one.connection.name)]
+    found = [one for one in found if one.connection.id != LOCAL.id] or found
+    if not found and named == LOCAL.name:
+        return StoredConnection(LOCAL, None, "", 0.0, 0.0, 0.0)
+    if not found:
+        names = [*(one.connection.name for one in connections), LOCAL.name]
+        raise Invalid("connection", f"there is no connection {named!r}", suggest(named, names))
+    if len(found) > 1:
+        raise Invalid("connection", f"{len(found)} connections are named {named!r}", "Give the id of one.")
+    if PROVIDERS[found[0].connection.provider].kind != "decision":
+        raise Invalid("connection", f"{named!r} is a chat judge", "A test needs a typesafe or local one.")
+    return found[0]
+
+
+def _with_key(source: Source, stored: StoredConnection, environ: Mapping[str, str]) -> Choice:
+    connection = stored.connection
+    subject = f"The {'default ' if source == 'default' else ''}connection {connection.name!r}"
+    if connection.provider == "local":
+        return Choice(source, "The local model, which needs no key.", connection)
+    if stored.secret_lost:
+        return Choice("none", f"{subject} cannot be used. {LOST_SECRET}")
+    key = "stored" if connection.custom_headers else key_source(connection, environ)
+    if key == "none" and PROVIDERS[connection.provider].runs(endpoint(connection, environ)):
+        return Choice("none", f"{subject} has no key. Give it one, or set TYPESAFE_API_KEY.")
+    whose = {"stored": "its own key", "environment": "the key in TYPESAFE_API_KEY", "none": "no key"}[key]
+    return Choice(source, f"{subject}, with {whose}.", connection)

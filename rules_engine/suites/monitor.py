@@ -1,0 +1,5 @@
+from rules_engine.pipeline.pipeline import Pipeline
+
+
+def install(pipeline: Pipeline) -> None:
+    pass
