@@ -3,25 +3,62 @@ from contextlib import ExitStack
 import pytest
 
 from tests.fakes.judges import FakeJudge
+from tests.postgres import new_database, template_database
 from tests.servers import ProcessServer, ThreadServer
 
 
 def pytest_addoption(parser):
     parser.addoption("--heavy", action="store_true", help="also run the tests that need a model or a program")
+    parser.addoption("--postgres", metavar="URL", help="give each test a database on this server, not a file")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sqlite_only: makes sense only on SQLite; skipped with --postgres")
+    config.addinivalue_line("markers", "postgres_only: needs PostgreSQL; runs only with --postgres URL")
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("--heavy"):
-        return
+    skipped = {"postgres_only": "needs PostgreSQL: run with --postgres URL"}
+    if config.getoption("--postgres"):
+        skipped = {"sqlite_only": "makes sense only on SQLite"}
+    if not config.getoption("--heavy"):
+        skipped["heavy"] = "needs a model or another program: run with --heavy"
     for item in items:
-        if item.get_closest_marker("heavy"):
-            item.add_marker(pytest.mark.skip(reason="needs a model or another program: run with --heavy"))
+        for marker, reason in skipped.items():
+            if item.get_closest_marker(marker):
+                item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="session")
+def postgres(request):
+    """The URL that --postgres was given, or None."""
+    return request.config.getoption("--postgres")
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres):
+    with template_database(postgres) as name:
+        yield name
 
 
 @pytest.fixture
-def database(tmp_path):
-    """What --database is given."""
-    return str(tmp_path / "spanjudge.db")
+def database(request, postgres, tmp_path):
+    """What --database is given. On PostgreSQL it is already migrated, which saves time."""
+    if postgres:
+        with new_database(postgres, request.getfixturevalue("postgres_template")) as url:
+            yield url
+    else:
+        yield str(tmp_path / "spanjudge.db")
+
+
+@pytest.fixture
+def blank_database(postgres, tmp_path):
+    """One that spanjudge has never opened."""
+    if postgres:
+        with new_database(postgres) as url:
+            yield url
+    else:
+        yield str(tmp_path / "blank.db")
 
 
 @pytest.fixture

@@ -38,8 +38,10 @@ class Worker:
 
     async def handle(self, job: Job) -> bool:
         """False when the job is not done, and must be handed out again."""
-        while (wait := self._gates.closed_for(job.connection_id)) and not self._gates.stopping:  # noqa: ASYNC110
+        while (wait := self._gates.closed_for(job.connection_id)) and not self._gates.stopping:
             await asyncio.sleep(wait)
+            if self._runtime.queue.counts_jobs and not self._gates.closed_for(job.connection_id):
+                return False  # It was counted under a limit that may have been lowered since.
         if self._gates.stopping:
             return False
         try:

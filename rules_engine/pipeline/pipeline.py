@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
@@ -22,12 +22,17 @@ from rules_engine.pipeline.settle import settle
 from rules_engine.store.catalog import Catalog, CatalogCache
 from rules_engine.store.database import Database
 from rules_engine.store.local_queue import LocalQueue
+from rules_engine.store.queue import Queue
 from rules_engine.store.vault import Vault
+
+if TYPE_CHECKING:
+    from rules_engine.store.sessions import Turns
 
 log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 _TICK_SECONDS = 0.5
+_TRIM_SECONDS = 10.0
 
 
 class Pipeline:
@@ -42,22 +47,28 @@ class Pipeline:
         environ: Mapping[str, str] = os.environ,
         clock: Callable[[], float] = time.time,
     ) -> None:
+        self._scheduler = AsyncIOScheduler(timezone=UTC)
+        self._timed: dict[str, asyncio.Task[None]] = {}
+        self._turns: Turns | None = None
+        self._works = True
         self.database = database = Database(location)
         try:
             vault = Vault.for_database(location, secret_key)
+            catalogs = CatalogCache(vault)
+            queue = (
+                self._join_cluster(catalogs, clock)
+                if database.postgres
+                else LocalQueue(database, self._limit, clock)
+            )
         except BaseException:
             database.close()
             raise
-        queue = LocalQueue(database, self._limit, clock)
         self.runtime = runtime = Runtime(
-            database, vault, CatalogCache(vault), queue, options or Options(), environ, clock
+            database, vault, catalogs, queue, options or Options(), environ, clock
         )
         self.ingest = Ingest(runtime)
         self.gates = Gates(runtime)
         self._worker = Worker(runtime, self.gates)
-        self._scheduler = AsyncIOScheduler(timezone=UTC)
-        self._timed: dict[str, asyncio.Task[None]] = {}
-        self._works = True
         self.every(_TICK_SECONDS, "refresh", self._refresh, on_every_node=True)
         self.every(_TICK_SECONDS, "settle", lambda: settle(runtime))
         self.every(1.0, "probe", self.gates.probe_paused)
@@ -79,7 +90,8 @@ class Pipeline:
 
         async def run() -> None:
             try:
-                await job()
+                if on_every_node or self._turns is None or await self._turns.is_ours(name):
+                    await job()
             except Exception as error:
                 log.warning(
                     "The timed job %s failed: %s", name, error, exc_info=not isinstance(error, Unavailable)
@@ -115,11 +127,23 @@ class Pipeline:
         for task in self._timed.values():
             task.cancel()
         await asyncio.gather(*self._timed.values(), return_exceptions=True)
+        if self._turns:
+            await self._turns.close()
         await self.ingest.idle()
         await self.runtime.queue.stop(self.runtime.options.grace_seconds)
         await self._worker.idle()
         await self.gates.close()
         await asyncio.to_thread(self.database.close)
+
+    def _join_cluster(self, catalogs: CatalogCache, clock: Callable[[], float]) -> Queue:
+        # These need the postgres extra.
+        from rules_engine.store.cluster_queue import ClusterQueue
+        from rules_engine.store.sessions import Turns
+
+        queue = ClusterQueue(self.database, catalogs, self._limit, clock)
+        self._turns = Turns(self.database.location)
+        self.every(_TRIM_SECONDS, "trim the queue's log", queue.trim_log)
+        return queue
 
     async def _refresh(self) -> None:
         await self.catalog()

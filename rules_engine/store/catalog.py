@@ -66,12 +66,14 @@ class CatalogCache:
 
     def read(self, tx: Tx) -> Catalog:
         """Bypasses the cache, for a transaction whose changes may yet be rolled back."""
-        return Catalog(
+        catalog = Catalog(
             configuration.version(tx),
             {template.id: template for template in (*_managed(), *configuration.templates(tx))},
             {stored.connection.id: stored for stored in configuration.connections(tx, self._vault)},
             {revision.rule.id: revision for revision in configuration.current_revisions(tx)},
         )
+        # A write on PostgreSQL sees other nodes' commits as they come, even between these statements.
+        return catalog if configuration.version(tx) == catalog.version else self.read(tx)
 
 
 def _get(things: Mapping[str, _T], noun: str, wanted: str) -> _T:

@@ -21,10 +21,33 @@ _READERS = 4
 _POSTGRES_WRITERS = 4
 _DEADLOCK = "40P01"
 _DEADLOCK_TRIES = 5
+#: Unless the URL says otherwise. Without them, a host that has vanished is awaited for many minutes.
+_POSTGRES_DEFAULTS = {
+    "application_name": "spanjudge",
+    "client_encoding": "utf8",
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "3",
+    "tcp_user_timeout": "20000",
+}
 
 
 def is_postgres_url(location: str) -> bool:
     return location.startswith(("postgresql://", "postgres://"))
+
+
+def postgres_arguments(location: str) -> dict[str, Any]:
+    """The URL as the driver's keywords. No message may quote it, since it holds a password."""
+    remedy = "Write postgresql://user:password@host:5432/name, with %40 for an @ in the password."
+    try:
+        url = make_url(location)
+    except (ValueError, exc.ArgumentError):
+        raise Invalid("database", "is not a valid URL", remedy) from None
+    if location.count("@") > 1:
+        raise Invalid("database", "the URL has more than one @", remedy)
+    return (
+        _POSTGRES_DEFAULTS | url.translate_connect_args(username="user", database="dbname") | dict(url.query)
+    )
 
 
 class Database:
@@ -35,6 +58,9 @@ class Database:
         self.postgres = is_postgres_url(location)
         self._lock = None if self.postgres else _own(location)
         self._engine = _postgres_engine(location) if self.postgres else _sqlite_engine(location)
+        # A read sees one moment of the database, as it does on SQLite.
+        snapshot = {"isolation_level": "REPEATABLE READ"} if self.postgres else {}
+        self._snapshots = self._engine.execution_options(**snapshot)
         self._writers = ThreadPoolExecutor(_POSTGRES_WRITERS if self.postgres else 1, "write")
         self._readers = ThreadPoolExecutor(_READERS, "read")
         try:
@@ -55,7 +81,7 @@ class Database:
     def transaction(self, *, write: bool = True) -> Iterator[Tx]:
         """Blocks. A fault of the database comes out as `Unavailable`."""
         try:
-            with self._engine.connect() as tx, tx.begin():
+            with (self._engine if write else self._snapshots).connect() as tx, tx.begin():
                 if not self.postgres:
                     tx.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield tx
@@ -140,7 +166,8 @@ def _sqlite_engine(path: str) -> Engine:
 def _postgres_engine(location: str) -> Engine:
     try:
         return create_engine(
-            make_url(location).set(drivername="postgresql+psycopg"),
+            "postgresql+psycopg://",
+            connect_args=postgres_arguments(location),
             pool_size=_READERS + _POSTGRES_WRITERS,
             pool_pre_ping=True,
             hide_parameters=True,
@@ -148,8 +175,4 @@ def _postgres_engine(location: str) -> Engine:
     except ModuleNotFoundError:
         raise Invalid(
             "database", "PostgreSQL needs a driver", "Install spanjudge with its postgres extra."
-        ) from None
-    except (ValueError, exc.ArgumentError):
-        raise Invalid(
-            "database", "is not a valid URL", "Write postgresql://user:password@host:5432/name."
         ) from None

@@ -33,7 +33,7 @@ class Queue(Protocol):
     #: True when a connection's limit is held by counting jobs, so that a job must make one call at a time.
     counts_jobs: bool
 
-    def put(self, tx: Tx, jobs: Iterable[Job]) -> None:
+    def put(self, tx: Tx, jobs: Iterable[Job], /) -> None:
         """Announce evaluations that this transaction made pending, or made due at another time."""
 
     async def start(self, handler: Handler) -> None:

@@ -35,9 +35,14 @@ def alembic_config(tx: Tx) -> Config:
     return config
 
 
-def migrate(tx: Tx) -> None:
+def lock_schema(tx: Tx) -> None:
+    """Nodes that start together take turns."""
     if is_postgres(tx):
         tx.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+
+
+def migrate(tx: Tx) -> None:
+    lock_schema(tx)
     config = alembic_config(tx)
     current = MigrationContext.configure(tx).get_current_revision()
     if current not in {
