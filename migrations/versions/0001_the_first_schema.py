@@ -294,3 +294,52 @@ def upgrade() -> None:
         sa.Column("document", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_table(
+        "test_results",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("test_id", KEY, nullable=False),
+        sa.Column("number", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("manual", sa.Boolean(), nullable=False),
+        sa.Column("status", KEY, nullable=False),
+        sa.Column("window_start", sa.Double(), nullable=False),
+        sa.Column("window_end", sa.Double(), nullable=False),
+        sa.Column("last_span_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("late_from", sa.Double(), nullable=False),
+        sa.Column("late_after_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("run_id", KEY, nullable=False),
+        sa.Column("document", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("finished_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("test_results_by_test", "test_results", ["test_id", "number"], unique=True)
+    op.create_index(
+        "test_results_running",
+        "test_results",
+        ["test_id", "number"],
+        sqlite_where=sa.text("status = 'running'"),
+        postgresql_where=sa.text("status = 'running'"),
+    )
+
+    op.create_table(
+        "test_samples",
+        sa.Column("run_id", KEY, nullable=False),
+        sa.Column("draw", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("target", KEY, nullable=False),
+        sa.Column("started_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "draw", "target"),
+    )
+    op.create_table(
+        "tests",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("document", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("first_start", sa.Double(), nullable=False),
+        sa.Column("next_start", sa.Double(), nullable=False),
+        sa.Column("last_span_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("results", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("failing", sa.Boolean(), nullable=False),
+        sa.Column("decided_until", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
