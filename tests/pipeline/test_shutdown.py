@@ -1,0 +1,37 @@
+import signal
+
+from tests.servers import eventually
+from tests.traffic import chat
+
+
+def test_each_acknowledged_span_is_scored_once_after_sigkill(spawn, judge):
+    judge.delay = 0.02
+    server = spawn()
+    server.rule(server.connection(judge, maxConcurrency=4))
+    spans = [chat() for _ in range(160)]
+    server.send(*spans[:80])
+    eventually(lambda: len(judge.requests) > 10)
+    server.send(*spans[80:])
+    server.stop(signal.SIGKILL)
+
+    server = spawn()
+    server.idle(90)
+    assert sorted(score["observationId"] for score in server.scores()) == sorted(
+        span.span_id for span in spans
+    )
+
+
+def test_sigterm_finishes_the_calls_in_hand_and_returns_the_rest(spawn, judge):
+    judge.delay = 0.5
+    server = spawn()
+    server.rule(server.connection(judge, maxConcurrency=4))
+    server.send(*(chat() for _ in range(40)))
+    eventually(lambda: judge.in_flight == 4)
+    assert server.stop(signal.SIGTERM) == 0
+    assert len(judge.requests) < 40
+
+    judge.delay = 0
+    server = spawn()
+    server.idle()
+    assert (len(judge.requests), len(server.scores())) == (40, 40)
+    assert "Traceback" not in server.log.read_text()
