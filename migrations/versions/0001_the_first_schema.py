@@ -12,6 +12,28 @@ SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     op.create_table(
+        "backfills",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("status", KEY, nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("request", sa.JSON(), nullable=False),
+        sa.Column("passes", sa.JSON(), nullable=False),
+        sa.Column("pass_number", sa.BigInteger(), server_default="0", autoincrement=False, nullable=False),
+        sa.Column("cursor_time", sa.Double(), nullable=False),
+        sa.Column("cursor_id", sa.BigInteger(), server_default="0", autoincrement=False, nullable=False),
+        sa.Column("pass_read", sa.Boolean(), nullable=False),
+        sa.Column("total_spans", sa.BigInteger(), autoincrement=False, nullable=True),
+        sa.Column("read_spans", sa.BigInteger(), server_default="0", autoincrement=False, nullable=False),
+        sa.Column("admitted", sa.BigInteger(), server_default="0", autoincrement=False, nullable=False),
+        sa.Column("already_judged", sa.BigInteger(), server_default="0", autoincrement=False, nullable=False),
+        sa.Column("results", sa.JSON(), nullable=False),
+        sa.Column("results_at", sa.Double(), server_default="0", nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("finished_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "buckets",
         sa.Column("rule_id", KEY, nullable=False),
         sa.Column("spent", sa.Double(), server_default="0", nullable=False),
