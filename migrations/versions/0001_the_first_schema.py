@@ -42,6 +42,30 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("rule_id"),
     )
     op.create_table(
+        "calibrations",
+        sa.Column("rule_id", KEY, nullable=False),
+        sa.Column("applied_at", sa.Double(), nullable=False),
+        sa.Column("against", sa.Text(), nullable=False),
+        sa.Column("target_error", sa.Double(), nullable=False),
+        sa.Column("delta", sa.Double(), nullable=False),
+        sa.Column("confidence", sa.Double(), nullable=False),
+        sa.Column("coverage", sa.Double(), nullable=False),
+        sa.Column("error_bound", sa.Double(), nullable=False),
+        sa.Column("labels", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("question", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("dependent_id", sa.Text(), nullable=False),
+        sa.Column("dependent_question", sa.Text(), nullable=False),
+        sa.Column("dependent_model", sa.Text(), nullable=False),
+        sa.Column("audits", sa.Text(), nullable=False),
+        sa.Column("earlier_audits", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("read_at", sa.Double(), nullable=False),
+        sa.Column("read_serial", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("drift", sa.Text(), nullable=False),
+        sa.Column("stale", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("rule_id"),
+    )
+    op.create_table(
         "catalog",
         sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("version", sa.Text(), nullable=False),
@@ -157,10 +181,11 @@ def upgrade() -> None:
         sa.Column("target", KEY, nullable=False),
         sa.Column("trace_id", KEY, nullable=False),
         sa.Column("passed", sa.Boolean(), nullable=False),
-        sa.Column("random", sa.Boolean(), nullable=False),
+        sa.Column("random_passed", sa.Boolean(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("rule_id", "target"),
     )
+    op.create_index("labels_by_rule", "labels", ["rule_id", "created_at", "target"])
     op.create_index("labels_by_target", "labels", ["target"])
     op.create_index("labels_by_trace", "labels", ["trace_id"])
 
@@ -255,6 +280,13 @@ def upgrade() -> None:
     op.create_index("scores_by_rule", "scores", ["rule_id", "created_at", "serial"])
     op.create_index("scores_by_time", "scores", ["created_at", "serial"])
     op.create_index("scores_by_trace", "scores", ["trace_id"])
+    op.create_index(
+        "scores_shuffled",
+        "scores",
+        ["rule_id", "id", "revision", "model", "counted_at", "created_at"],
+        sqlite_where=sa.text("id < '1'"),
+        postgresql_where=sa.text("id < '1'"),
+    )
     op.create_index(
         "scores_that_failed",
         "scores",
