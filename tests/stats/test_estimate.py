@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from ppi_py import ppi_mean_ci, ppi_mean_pointestimate
 from scipy.special import expit
 from scipy.stats import binom, binomtest
 
@@ -32,17 +31,23 @@ def estimate(predictions, passed, labels):
     )
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("judge", JUDGES)
 @pytest.mark.parametrize(("labels", "count"), [(25, 400), (120, 240), (300, 20_000)])
 def test_the_point_estimate_agrees_with_ppi_python(judge, labels, count):
+    from ppi_py import ppi_mean_pointestimate
+
     predictions, passed = traffic(judge, 0.7, count, np.random.default_rng(labels))
     expected = ppi_mean_pointestimate(passed[:labels], predictions[:labels], predictions[labels:])
     assert estimate(predictions, passed, labels).corrected.value == pytest.approx(expected.item(), abs=1e-9)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("judge", JUDGES)
 @pytest.mark.parametrize("count", [8000, 100_000])
 def test_with_many_labels_the_interval_agrees_with_ppi_python(judge, count):
+    from ppi_py import ppi_mean_ci
+
     predictions, passed = traffic(judge, 0.7, count, np.random.default_rng(0))
     low, high = np.ravel(ppi_mean_ci(passed[:4000], predictions[:4000], predictions[4000:], alpha=0.05))
     ours = estimate(predictions, passed, 4000).corrected

@@ -105,13 +105,18 @@ class Label(SQLModel, table=True):
     """Whether a target truly passes a rule. Its spans and scores are exempt from retention."""
 
     __tablename__ = "labels"
-    __table_args__ = (Index("labels_by_trace", "trace_id"), Index("labels_by_target", "target"))
+    __table_args__ = (
+        Index("labels_by_trace", "trace_id"),
+        Index("labels_by_target", "target"),
+        Index("labels_by_rule", "rule_id", "created_at", "target"),
+    )
     rule_id: str = key(primary=True)
     target: str = key(primary=True)
     trace_id: str = key()
+    #: The latest answer, which settles the verdict.
     passed: bool
-    #: Whether the target was drawn uniformly at random. Only such labels feed a guarantee.
-    random: bool
+    #: The answer that was given when the target was drawn uniformly at random. Only it feeds a guarantee.
+    random_passed: bool | None
     created_at: float = real()
 
 

@@ -1,0 +1,184 @@
+"""Routes for labels, and for the targets to label next."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request
+from fastapi import Body as InBody
+from pydantic import Field
+
+from rules_engine.api.evaluations import TargetOut, target_fields
+from rules_engine.api.wire import (
+    App,
+    Id,
+    Listed,
+    Name,
+    NewBody,
+    Page,
+    Paged,
+    Reply,
+    SpanIdQuery,
+    TraceIdQuery,
+    moment,
+    paging,
+)
+from rules_engine.errors import Invalid, NotFound, TooLarge
+from rules_engine.pipeline import labelling
+from rules_engine.pipeline.basis import MAX_LABELS, basis_of
+from rules_engine.pipeline.labelling import Given, Queue
+from rules_engine.rules.target import Target, stored_session_id
+from rules_engine.store import judged, labels
+from rules_engine.store.sql import Tx
+from rules_engine.store.tables.results import Label
+
+router = APIRouter(tags=["Trust"])
+
+MAX_REVIEWED = 100
+RuleIdQuery = Annotated[Name, Query(alias="ruleId")]
+
+
+class NewLabel(NewBody):
+    response_only = ("scope", "values", "randomPassed", "judge")
+    rule_id: Name
+    trace_id: Id | None = None
+    span_id: Id | None = Field(None, description="For a rule that judges spans")
+    session_id: str | None = Field(None, description="For a rule that judges sessions, or else a traceId")
+    passed: bool = Field(description="Whether it truly passes the rule")
+    random: bool = Field(False, description="Vouches that it was drawn uniformly from all that was judged")
+
+
+class JudgeSaid(Reply):
+    #: Whether its answer passes, however sure it was.
+    would_pass: bool | None
+    unsure: bool
+    confidence: float | None
+
+
+class LabelOut(TargetOut):
+    rule_id: str
+    passed: bool
+    random: bool
+    #: The answer of the random draw, which statistics use. A later label that is not random leaves it.
+    random_passed: bool | None
+    #: Null while the rule has no score here.
+    judge: JudgeSaid | None
+    created_at: datetime
+
+
+class ReviewItem(TargetOut):
+    rule_id: str
+    #: What to send with its label.
+    random: bool
+    #: What the judge was shown, by variable.
+    values: dict[str, Any]
+
+
+class Review(Listed[ReviewItem]):
+    queue: Queue
+
+
+async def _bounded_list(request: Request) -> None:
+    """Runs before the labels are validated, so that too many are refused quickly."""
+    if request.headers.get("content-type", "").startswith("application/json") and await request.body():
+        body = await request.json()
+        if not isinstance(body, list):
+            raise Invalid("", "The body is not a list", "Send a JSON list of labels, even for one.")
+        if len(body) > MAX_LABELS:
+            raise TooLarge(f"One request takes at most {MAX_LABELS:,} labels. Send them in parts.")
+
+
+@router.post("/labels", status_code=201, dependencies=[Depends(_bounded_list)])
+async def create_labels(app: App, body: Annotated[list[NewLabel], InBody()]) -> Listed[LabelOut]:
+    """Stores all of the labels or, if one cannot be kept, none. Each replaces its target's earlier label."""
+    given = [
+        Given(
+            one.rule_id, one.trace_id or "", one.span_id or "", one.session_id or "", one.passed, one.random
+        )
+        for one in body
+    ]
+    targets = await app.database.read(labelling.find_targets, app.runtime, given)
+    await app.database.write(labelling.save, given, targets, app.runtime.clock())
+
+    def read(tx: Tx) -> Listed[LabelOut]:
+        stored = {
+            (one.rule_id, one.target): one for one in labels.of_targets(tx, {one.key for one in targets})
+        }
+        keys = dict.fromkeys((one.rule_id, target.key) for one, target in zip(given, targets, strict=True))
+        return Listed(data=_described(tx, [stored[key] for key in keys if key in stored]))
+
+    return await app.database.read(read)
+
+
+@router.get("/labels")
+async def list_labels(
+    app: App, page: Annotated[Page, paging(2000)], rule_id: RuleIdQuery, random: bool | None = None
+) -> Paged[LabelOut]:
+    """Newest first. Labels outlive their rule."""
+
+    def read(tx: Tx) -> Paged[LabelOut]:
+        found = labels.page(tx, rule_id, page.limit, page.offset, random=random)
+        return Paged(data=_described(tx, found), meta=page.meta(labels.total(tx, rule_id, random=random)))
+
+    return await app.database.read(read)
+
+
+@router.delete("/labels", status_code=204)
+async def delete_labels(
+    app: App,
+    rule_id: RuleIdQuery,
+    trace_id: TraceIdQuery = None,
+    span_id: SpanIdQuery = None,
+    session_id: Annotated[str | None, Query(alias="sessionId")] = None,
+    every: Annotated[bool, Query(alias="all", description="Delete all of the rule's labels")] = False,
+) -> None:
+    """Deletes the label of one span, trace or session, named as in the list."""
+    if every == bool(trace_id or span_id or session_id):
+        raise Invalid("", "Name one target by its ids, or give all=true, but not both")
+    target = Target(
+        "session" if session_id else "span",
+        trace_id or "",
+        span_id or "",
+        stored_session_id(session_id or ""),
+    )
+    if not await app.database.write(labels.remove, rule_id, None if every else target.key) and not every:
+        raise NotFound("The rule has no label with those ids.")
+
+
+@router.get("/evaluation-rules/{rule_id}/review")
+async def review(
+    app: App, rule_id: str, queue: Queue = "random", limit: Annotated[int, Query(ge=1)] = 20
+) -> Review:
+    """The next targets to label, with nothing of the judge's answers.
+
+    `random` is a uniform draw from all that the rule judged: label it from the top, and skip none.
+    `undecided` is what no judge of the chain could decide, newest first.
+    """
+
+    def read(tx: Tx) -> Review:
+        basis = basis_of(tx, app.runtime, rule_id)
+        found = labelling.to_review(tx, app.runtime, basis, queue, min(limit, MAX_REVIEWED))
+        shared = {"rule_id": rule_id, "random": queue == "random"}
+        items = (target_fields(one.target) | shared | {"values": dict(one.values)} for one in found)
+        return Review(queue=queue, data=[ReviewItem.model_validate(item) for item in items])
+
+    return await app.database.read(read)
+
+
+def _described(tx: Tx, found: Sequence[Label]) -> list[LabelOut]:
+    scores = {
+        rule_id: judged.of_targets(tx, rule_id, [one.target for one in found if one.rule_id == rule_id])
+        for rule_id in {one.rule_id for one in found}
+    }
+    described = []
+    for label in found:
+        score = scores[label.rule_id].get(label.target)
+        fields = {
+            **target_fields(Target.of(label.target, label.trace_id)),
+            **{name: getattr(label, name) for name in ("rule_id", "passed", "random_passed")},
+            "random": label.random_passed is not None,
+            "judge": {name: getattr(score, name) for name in JudgeSaid.model_fields} if score else None,
+            "created_at": moment(label.created_at),
+        }
+        described.append(LabelOut.model_validate(fields))
+    return described

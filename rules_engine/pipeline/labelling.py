@@ -1,0 +1,140 @@
+"""Taking labels in, and choosing the targets that a person labels next."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from rules_engine.errors import Invalid
+from rules_engine.pipeline.basis import Basis
+from rules_engine.pipeline.material import load_material
+from rules_engine.pipeline.preview import target_of
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.pipeline.verdicts import chain_verdicts
+from rules_engine.rules.render import render
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.target import Target, stored_session_id
+from rules_engine.store import evaluations, judged, labels, spans
+from rules_engine.store.sql import Tx, chunks
+
+Queue = Literal["random", "undecided"]
+
+#: The undecided targets are sought among this many of the rule's newest evaluations.
+UNDECIDED_AMONG = 10_000
+#: Drawn beyond the limit, to stand in for targets whose spans have expired.
+_SPARE = 20
+_SESSION_SPANS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Given:
+    """A label as its author wrote it."""
+
+    rule_id: str
+    trace_id: str
+    span_id: str
+    session_id: str
+    passed: bool
+    random: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ToReview:
+    """It holds nothing of any judge's answer."""
+
+    target: Target
+    #: What the judge was shown, by variable.
+    values: Mapping[str, Any]
+
+
+def find_targets(tx: Tx, runtime: Runtime, given: Sequence[Given]) -> list[Target]:
+    """What each label is about. Raises `Invalid`, under the label's position, for one that cannot be kept."""
+    rules = runtime.catalogs.load(tx).rules
+    targets = []
+    for at, label in enumerate(given):
+        if label.rule_id not in rules:
+            raise Invalid(f"[{at}].ruleId", f"there is no rule {label.rule_id!r}", "Give the id of a rule.")
+        targets.append(_target(tx, rules[label.rule_id], label, at))
+    known = {row.target: row.trace_id for row in evaluations.of_targets(tx, {one.key for one in targets})}
+    answers: dict[tuple[str, str, bool], bool] = {}
+    for at, (label, target) in enumerate(zip(given, targets, strict=True)):
+        if answers.setdefault((label.rule_id, target.key, label.random), label.passed) != label.passed:
+            problem = f"an earlier label in the list says the opposite of the same {target.scope}"
+            raise Invalid(f"[{at}].passed", problem, "Keep one of the two.")
+        if not (trace_id := known.get(target.key) or _stored_trace(tx, target)):
+            name = target.session_id or target.span_id or target.trace_id
+            within = f" in the trace {target.trace_id!r}" if target.span_id else ""
+            problem = f"there is no {target.scope} {name!r}{within}"
+            raise Invalid(f"[{at}].{target.scope}Id", problem, "Check the ids. Old spans may have expired.")
+        targets[at] = target._replace(trace_id=trace_id)
+    return targets
+
+
+def save(tx: Tx, given: Sequence[Given], targets: Sequence[Target], now: float) -> None:
+    """Each replaces its target's earlier label."""
+    kinds: dict[bool, dict[tuple[str, str], dict[str, Any]]] = defaultdict(dict)
+    for label, target in zip(given, targets, strict=True):
+        row = {"rule_id": label.rule_id, "target": target.key, "trace_id": target.trace_id}
+        kinds[label.random][label.rule_id, target.key] = row | {"passed": label.passed, "created_at": now}
+    for random in (True, False):
+        labels.put(tx, list(kinds[random].values()), random=random)
+
+
+def to_review(tx: Tx, runtime: Runtime, basis: Basis, queue: Queue, limit: int) -> list[ToReview]:
+    """The same targets come back until they are labelled, so that reloading cannot pick easier ones."""
+    revision = basis.revision
+    targets = (_drawn if queue == "random" else _undecided)(tx, runtime, basis, limit + _SPARE)
+    found: list[ToReview] = []
+    while targets and len(found) < limit:
+        some, targets = targets[: limit - len(found)], targets[limit - len(found) :]
+        material = load_material(tx, some, some if revision.reads_documents else [])
+        for target in some:
+            if one := material.get(target):
+                values = render(revision, one.subject, decision=basis.decides, default_model="").values
+                found.append(ToReview(target, values))
+    return found
+
+
+def _drawn(tx: Tx, runtime: Runtime, basis: Basis, limit: int) -> list[Target]:
+    population = basis.population
+    if kept := runtime.options.span_retention_seconds:
+        # Older spans are gone, or kept because they have a label, which makes them no fair draw.
+        population = replace(population, since=max(population.since, runtime.clock() - kept))
+    return [Target.of(score.target, score.trace_id) for score in judged.next_drawn(tx, population, limit)]
+
+
+def _undecided(tx: Tx, runtime: Runtime, basis: Basis, limit: int) -> list[Target]:
+    catalog, rule_id = runtime.catalogs.load(tx), basis.revision.rule.id
+    found: dict[str, Target] = {}
+    for rows in chunks(judged.findings(tx, rule_id, UNDECIDED_AMONG)):
+        verdicts = chain_verdicts(tx, catalog, rule_id, rows)
+        found |= {one.target.key: one.target for one in verdicts if one.passed is None and not one.pending}
+        if len(found) >= limit:
+            break
+    return list(found.values())[:limit]
+
+
+def _target(tx: Tx, revision: Revision, label: Given, at: int) -> Target:
+    scope = revision.rule.scope
+    if scope == "session" and label.session_id:
+        return Target("session", label.trace_id, session_id=stored_session_id(label.session_id))
+    needed = [("traceId", label.trace_id, 32), *([("spanId", label.span_id, 16)] if scope == "span" else [])]
+    for field, written, digits in needed:
+        if len(written) != digits or written.strip("0123456789abcdef"):
+            problem = f"{written!r} is not {digits} hexadecimal digits" if written else "is required"
+            raise Invalid(f"[{at}].{field}", problem, f"The rule judges {scope}s: name one by its ids.")
+    if scope != "session":
+        return Target(scope, label.trace_id, label.span_id if scope == "span" else "")
+    in_trace = spans.of_traces(tx, [label.trace_id], most=_SESSION_SPANS)
+    if session := next(filter(None, (target_of(revision, one.span) for one in in_trace)), None):
+        return session
+    raise Invalid(f"[{at}].sessionId", "is required, since no stored span of the trace names a session")
+
+
+def _stored_trace(tx: Tx, target: Target) -> str | None:
+    """For a target that no rule has evaluated: a backfill may yet."""
+    if target.scope == "session":
+        return next(iter(spans.traces_of_session(tx, target.session_id, most=1)), None)
+    if target.scope == "trace":
+        return target.trace_id if spans.of_traces(tx, [target.trace_id], most=1) else None
+    return target.trace_id if spans.by_ids(tx, [(target.trace_id, target.span_id)]) else None

@@ -1,0 +1,140 @@
+"""Statements that read a rule's scores for statistics. Each reads a bounded number of them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, exists, select, text, tuple_
+
+from rules_engine.store.evaluations import PENDING
+from rules_engine.store.sql import Tx, chunks, fetch
+from rules_engine.store.tables.results import LABELS, SCORES, Score
+from rules_engine.store.tables.telemetry import SPANS
+from rules_engine.store.tables.trust import SHUFFLED
+from rules_engine.store.tables.work import EVALUATIONS, Evaluation
+
+#: A sample holds at most this many scores, unless it holds them all.
+SAMPLE = 5000
+#: With fewer than this in the shuffled index, there are few enough to read them all.
+FEW = 600
+#: How many of the rule's scores are looked through for those few.
+SCAN = 30_000
+
+_S, _E = SCORES.c, EVALUATIONS.c
+#: The scores that this module gives have these columns only.
+_READ = select(
+    *(_S.serial, _S.id, _S.target, _S.trace_id, _S.revision, _S.origin, _S.model, _S.requested_model),
+    *(_S.value, _S.probabilities, _S.confidence, _S.unsure, _S.would_pass, _S.created_at, _S.counted_at),
+).where(_S.status == "")
+
+
+@dataclass(frozen=True, slots=True)
+class Population:
+    """The scores that one model gave to one question of a rule."""
+
+    rule_id: str
+    revisions: frozenset[int]
+    model: str
+    #: None of them was written before this.
+    since: float
+    #: On the time at which charts place a score.
+    start: float | None = None
+    end: float | None = None
+
+    def holds(self, score: Score) -> bool:
+        return (
+            score.revision in self.revisions
+            and score.model == self.model
+            and (self.start is None or score.counted_at >= self.start)
+            and (self.end is None or score.counted_at < self.end)
+        )
+
+
+def sample(tx: Tx, population: Population) -> tuple[list[Score], bool]:
+    """A uniform sample, and whether it is the whole population."""
+    shuffled = fetch(tx, Score, _shuffled(population).limit(SAMPLE))
+    if len(shuffled) >= FEW:
+        return shuffled, False
+    # A few among many lie at the newest end (a new model, a backfill), or at the start of their period.
+    queries = [_at_one_end(population, newest=True)]
+    if population.start is not None:
+        queries.append(_at_one_end(population, newest=False))
+    found = {score.id: score for query in queries for score in fetch(tx, Score, query)}
+    if all(score.id in found for score in shuffled):
+        return list(found.values()), True
+    return shuffled, False
+
+
+def next_drawn(tx: Tx, population: Population, limit: int) -> list[Score]:
+    """The first scores of the shuffle that have no random label, and whose trace is still stored.
+
+    A label that is not random takes no target out of the draw: those are mostly the hard ones.
+    """
+    drawn = exists().where(
+        LABELS.c.rule_id == population.rule_id,
+        LABELS.c.target == _S.target,
+        LABELS.c.random_passed.is_not(None),
+    )
+    wanted = (~drawn, exists().where(SPANS.c.trace_id == _S.trace_id))
+    found = fetch(tx, Score, _shuffled(population).where(*wanted).limit(limit))
+    if len(found) < limit:
+        rest = _at_one_end(population, newest=True).where(text(f"NOT (scores.{SHUFFLED})"), *wanted)
+        found += fetch(tx, Score, rest.order_by(_S.id.concat("")).limit(limit - len(found)))
+    return found
+
+
+def newest(tx: Tx, rule_id: str, limit: int) -> list[Score]:
+    query = _READ.where(_S.rule_id == rule_id).order_by(_S.created_at.desc(), _S.serial.desc())
+    return fetch(tx, Score, query.limit(limit))
+
+
+def following(tx: Tx, rule_id: str, created_at: float, serial: int, limit: int) -> list[Score]:
+    """The scores after this one, oldest first."""
+    query = _READ.where(_S.rule_id == rule_id, tuple_(_S.created_at, _S.serial) > (created_at, serial))
+    return fetch(tx, Score, query.order_by(_S.created_at, _S.serial).limit(limit))
+
+
+def of_targets(tx: Tx, rule_id: str, targets: Iterable[str]) -> dict[str, Score]:
+    found: dict[str, Score] = {}
+    for chunk in chunks(targets):
+        # An expression has no index, which leaves the target's: the best.
+        ids = select(_E.id).where(_E.target.in_(chunk), _E.rule_id.concat("") == rule_id)
+        found |= {score.target: score for score in fetch(tx, Score, _READ.where(_S.evaluation_id.in_(ids)))}
+    return found
+
+
+def findings(tx: Tx, rule_id: str, among: int) -> Sequence[Evaluation]:
+    """Those of the rule's newest evaluations that were unsure, declined or, for a chat judge, failing."""
+    latest = select(EVALUATIONS).where(_E.rule_id == rule_id).order_by(_E.id.desc()).limit(among).subquery()
+    return fetch(tx, Evaluation, select(latest).where(latest.c.finding).order_by(latest.c.id.desc()))
+
+
+def waiting_since(tx: Tx, rule_id: str) -> float | None:
+    """When the rule's oldest pending evaluation was admitted."""
+    return tx.scalar(select(_E.created_at).where(PENDING, _E.rule_id == rule_id).order_by(_E.id).limit(1))
+
+
+def _shuffled(population: Population) -> Select[Any]:
+    # A literal, so that the partial index applies; and an expression, so that the index by time does not.
+    head = (
+        text(f"scores.{SHUFFLED}"),
+        _S.rule_id == population.rule_id,
+        _S.created_at + 0 >= population.since,
+    )
+    return _READ.where(*head, *_within(population)).order_by(_S.id)
+
+
+def _at_one_end(population: Population, *, newest: bool) -> Select[Any]:
+    since = max(population.since, population.start or 0.0)
+    serials = select(_S.serial).where(_S.rule_id == population.rule_id, _S.created_at >= since)
+    serials = serials.order_by(_S.created_at.desc() if newest else _S.created_at).limit(SCAN)
+    return _READ.where(_S.serial.in_(serials.correlate(None)), *_within(population))
+
+
+def _within(population: Population) -> list[ColumnElement[bool]]:
+    conditions = [_S.revision.in_(sorted(population.revisions)), _S.model == population.model]
+    if population.start is not None:
+        conditions.append(_S.counted_at >= population.start)
+    if population.end is not None:
+        conditions.append(_S.counted_at < population.end)
+    return conditions
