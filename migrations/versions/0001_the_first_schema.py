@@ -332,6 +332,13 @@ def upgrade() -> None:
         sa.Column("payload", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index(
+        "calls_by_end",
+        "spans",
+        ["scope_name", "ended_at"],
+        sqlite_where=sa.text("role = 'call'"),
+        postgresql_where=sa.text("role = 'call'"),
+    )
     op.create_index("spans_by_ids", "spans", ["trace_id", "span_id"], unique=True)
     op.create_index(
         "spans_by_session",
