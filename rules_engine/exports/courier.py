@@ -1,0 +1,109 @@
+"""Emptying the outbox, a round at a time. A message leaves it only after its destination has answered."""
+
+import logging
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from rules_engine.exports.receipts import Receipt
+from rules_engine.pipeline.outcome import retry_delay
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.store import outbox
+from rules_engine.store.outbox import Destination
+from rules_engine.store.sql import Tx
+from rules_engine.store.tables.exports import DestinationRow, Message
+
+log = logging.getLogger(__name__)
+
+_REMINDER_ROUNDS = 50
+
+
+@dataclass(slots=True)
+class Round:
+    """Some due messages, and what came of sending them."""
+
+    state: DestinationRow
+    messages: list[Message]
+    now: float
+    delivered: list[int] = field(default_factory=list)
+    #: How many of the delivered the destination threw away.
+    rejected: int = 0
+    dropped: list[int] = field(default_factory=list)
+    changes: list[dict[str, Any]] = field(default_factory=list)
+    #: The answer to the last message that was refused and set aside.
+    refusal: Receipt | None = None
+    #: Set when the destination as a whole should be left alone for a while.
+    failure: Receipt | None = None
+
+    def keep(self, message: Message, **changes: float) -> None:
+        columns = ("not_before", "refusals", "refused_at", "strikes")
+        self.changes.append(
+            {"message": message.id, **{name: getattr(message, name) for name in columns}, **changes}
+        )
+
+
+class Courier(ABC):
+    """All its state is in the database, so any node may run it. Two at once only send duplicates."""
+
+    destination: ClassVar[Destination]
+    #: What the log calls the destination.
+    title: ClassVar[str]
+    #: The wait after a failed round starts at a second, and doubles this many times.
+    doublings: ClassVar[int]
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    @abstractmethod
+    def round_size(self, failures: int) -> int: ...
+
+    @abstractmethod
+    async def deliver(self, round: Round) -> None:
+        """Sends the round's messages, and notes on it what came of them."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def drain(self) -> None:
+        database = self._runtime.database
+        while round := await database.peek(self._next_round):
+            await self.deliver(round)
+            await database.write(self._settle, round)
+            self._report(round)
+            # With nothing left in hand, the next messages can gather until the next run.
+            if len(round.delivered) == len(round.messages) < self.round_size(round.state.failures):
+                return
+
+    def _next_round(self, tx: Tx) -> Round | None:
+        state, now = outbox.state(tx, self.destination), self._runtime.clock()
+        if state.not_before > now:
+            return None
+        messages = outbox.due(tx, self.destination, now, self.round_size(state.failures))
+        return Round(state, messages, now) if messages else None
+
+    def _settle(self, tx: Tx, round: Round) -> None:
+        state, now = round.state, self._runtime.clock()
+        failures = 0 if round.delivered else state.failures
+        wait = retry_delay(min(failures, self.doublings), round.failure.wait_seconds) if round.failure else 0
+        outbox.set_state(
+            tx,
+            self.destination,
+            failures=failures + bool(round.failure),
+            not_before=now + wait if wait else 0.0,
+            accepted_at=round.now if round.delivered else state.accepted_at,
+        )
+        outbox.change(tx, round.changes)
+        gone = outbox.remove(tx, round.delivered)
+        rejected = min(round.rejected, gone)
+        dropped = outbox.remove(tx, round.dropped) + rejected
+        outbox.tally(tx, self.destination, delivered=gone - rejected, dropped=dropped)
+
+    def _report(self, round: Round) -> None:
+        if round.failure and round.state.failures % _REMINDER_ROUNDS == 0:
+            log.warning("%s is failing, and messages wait for it: %s", self.title, round.failure.reason)
+        elif round.delivered and round.state.failures and not round.failure:
+            log.info("%s works again.", self.title)
+        if round.refusal and not round.failure:
+            log.warning("%s refused a message, so the others go first: %s", self.title, round.refusal.reason)
+        if lost := len(round.dropped) + round.rejected:
+            log.warning("%s refused %d of its messages for good.", self.title, lost)

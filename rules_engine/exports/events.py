@@ -1,0 +1,104 @@
+"""A score as a `gen_ai.evaluation.result` log record."""
+
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import orjson
+from opentelemetry.logs import LogRecord, SeverityNumber
+from opentelemetry.sdk.logs import ReadableLogRecord
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, set_span_in_context
+
+from rules_engine.rules.target import Target
+from rules_engine.spans.twins import _response_id
+from rules_engine.store import outbox, spans
+from rules_engine.store.spans import SpanIds
+from rules_engine.store.sql import Tx, chunks
+
+EVENT = "gen_ai.evaluation.result"
+LONGEST_EXPLANATION = 16_000
+
+# Made by hand, because `Resource.create` and a LoggerProvider obey the machine's OTEL_* variables.
+_RESOURCE = Resource({"service.name": "spanjudge", "service.version": version("spanjudge")})
+_SCOPE = InstrumentationScope("spanjudge.scores", version("spanjudge"))
+#: A span may take megabytes.
+_SPANS_AT_ONCE = 32
+_KEPT = (
+    *("id", "name", "target", "trace_id", "rule_id", "revision", "origin", "created_at", "environment"),
+    *("value", "string_value", "confidence", "unsure", "would_pass", "truncated", "status", "error_class"),
+    *("model", "cost_usd"),
+)
+
+
+def payload_of(score: Mapping[str, Any]) -> bytes:
+    """A copy, since the score may be replaced before it is sent. This runs in the score's transaction."""
+    comment = score["comment"]
+    if len(comment) > LONGEST_EXPLANATION:
+        comment = comment[: LONGEST_EXPLANATION - 1] + "…"
+    return orjson.dumps({name: score[name] for name in _KEPT} | {"comment": comment})
+
+
+def records_of(tx: Tx, payloads: Sequence[bytes]) -> list[ReadableLogRecord]:
+    scores = [orjson.loads(payload) for payload in payloads]
+    targets = [Target.of(score["target"], score["trace_id"]) for score in scores]
+    parents = [(one.trace_id, one.span_id or outbox.top_span_id(tx, one.trace_id)) for one in targets]
+    known: dict[SpanIds, tuple[str, str]] = {}
+    for chunk in chunks(set(parents), _SPANS_AT_ONCE):
+        for ids, stored in spans.by_ids(tx, chunk).items():
+            known[ids] = stored.span.resource.text("service.name"), _response_id(stored.span)
+    return [
+        _record(score, parent, _attributes(score, target, *known.get(parent, ("", ""))))
+        for score, target, parent in zip(scores, targets, parents, strict=True)
+    ]
+
+
+def _attributes(score: Mapping[str, Any], target: Target, service: str, response_id: str) -> dict[str, Any]:
+    failed = score["status"] == "error"
+    passed = None if score["unsure"] else score["would_pass"]
+    word = "unsure" if score["unsure"] else {True: "pass", False: "fail", None: None}[passed]
+    attributes = {
+        "gen_ai.evaluation.name": score["name"],
+        "gen_ai.evaluation.score.value": score["value"],
+        "gen_ai.evaluation.score.label": score["string_value"] or word,
+        "gen_ai.evaluation.explanation": score["comment"],
+        "gen_ai.response.id": response_id if target.scope == "span" else None,
+        "gen_ai.conversation.id": target.session_id,
+        "error.type": (score["error_class"] or "_OTHER") if failed else None,
+        # For back ends that do not read the record's own field yet.
+        "event.name": EVENT,
+        "spanjudge.score.id": score["id"],
+        "spanjudge.score.origin": score["origin"],
+        "spanjudge.score.passed": passed,
+        "spanjudge.score.unsure": None if failed else score["unsure"],
+        "spanjudge.score.confidence": score["confidence"],
+        "spanjudge.score.truncated": score["truncated"] or None,
+        "spanjudge.rule.id": score["rule_id"],
+        "spanjudge.rule.revision": score["revision"],
+        "spanjudge.target.scope": target.scope,
+        "spanjudge.target.service": service,
+        "spanjudge.target.environment": score["environment"],
+        "spanjudge.judge.model": score["model"],
+        "spanjudge.judge.cost_usd": score["cost_usd"],
+    }
+    return {name: value for name, value in attributes.items() if value not in (None, "")}
+
+
+def _record(score: Mapping[str, Any], parent: SpanIds, attributes: dict[str, Any]) -> ReadableLogRecord:
+    trace_id, span_id = (int(text or "0", 16) for text in parent)
+    context = SpanContext(trace_id, span_id, is_remote=True, trace_flags=TraceFlags(TraceFlags.SAMPLED))
+    severity = SeverityNumber.WARN if "error.type" in attributes else SeverityNumber.INFO
+    written_ns = int(score["created_at"] * 1e9)
+    record = LogRecord(
+        timestamp=written_ns,
+        observed_timestamp=written_ns,
+        context=set_span_in_context(NonRecordingSpan(context)),
+        severity_text=severity.name,
+        severity_number=severity,
+        # Log viewers show the body as the line.
+        body=f"{score['name']}: {attributes.get('gen_ai.evaluation.score.label', 'error')}",
+        attributes=attributes,
+        event_name=EVENT,
+    )
+    return ReadableLogRecord(record, _RESOURCE, _SCOPE)

@@ -1,0 +1,184 @@
+"""The metrics. All are read from the database, so they outlast a restart and every node gives the same."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from rules_engine.pipeline.runtime import DAY, Runtime
+from rules_engine.store import counts, evaluations, meters, outbox
+from rules_engine.store.counts import HOUR, Counts
+from rules_engine.store.sql import Tx
+from rules_engine.store.tables.exports import MeterRow
+
+WINDOWS = {"1h": HOUR, "24h": DAY}
+#: A reading that takes longer than this is served again, for `_REUSE` times as long as it took.
+SLOW_SECONDS = 0.5
+_REUSE = 20
+_LONGEST_REUSE_SECONDS = 60.0
+_END_OF_TIME = 2**53
+_RULE = ("rule_id", "rule")
+_RISING = {
+    "seen": "Spans, traces or sessions offered to the rule.",
+    "matched": "Those that passed the rule's filters.",
+    "sampled_out": "Matches that the rule's sample left out.",
+    "escalated": "Findings that went on to a dependent rule.",
+}
+_OUTCOMES = ("scored", "declined", "skipped", "capped", "failed")
+
+
+class Scraper:
+    """Takes one reading at a time, so that scrapes never hold more than one of the database's readers."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._turn = asyncio.Lock()
+        self._text = b""
+        self._good_until = 0.0
+        self._costs: dict[str, float] = {}
+
+    async def text(self) -> bytes:
+        async with self._turn:
+            if time.monotonic() >= self._good_until:
+                self._text, took = await self._runtime.database.read(self._read)
+                reuse = min(took * _REUSE, _LONGEST_REUSE_SECONDS) if took > SLOW_SECONDS else 0.0
+                self._good_until = time.monotonic() + reuse
+            return self._text
+
+    def _read(self, tx: Tx) -> tuple[bytes, float]:
+        began, registry = time.monotonic(), CollectorRegistry()
+        registry.register(_Reading(tx, self._runtime, self._costs))
+        return generate_latest(registry), time.monotonic() - began
+
+
+class _Reading(Collector):
+    def __init__(self, tx: Tx, runtime: Runtime, costs: dict[str, float]) -> None:
+        """`costs` holds the highest cost given so far for each rule."""
+        self._tx = tx
+        self._costs = costs
+        self._now = runtime.clock()
+        self._catalog = runtime.catalogs.load(tx)
+        #: The labels of each rule, by id. Names need not be unique.
+        self._rules = {one.rule.id: [one.rule.id, one.rule.name] for one in self._catalog.listed}
+
+    def collect(self) -> Iterator[Metric]:
+        totals = self._counts_since(0)
+        written = defaultdict(list)
+        for row in meters.read(self._tx):
+            written[row.rule_id].append(row)
+        yield from self._totals(totals)
+        yield from self._cost(totals)
+        yield from self._rates()
+        yield from self._scores(written)
+        yield from self._queue()
+        yield from self._connections()
+        yield from self._outbox()
+
+    def _counts_since(self, start: float) -> dict[str, Counts]:
+        found = counts.by_rule(self._tx, start, _END_OF_TIME)
+        return {rule_id: found.get(rule_id, Counts()) for rule_id in self._rules}
+
+    def _totals(self, totals: Mapping[str, Counts]) -> Iterator[Metric]:
+        for name, text in _RISING.items():
+            rising = _counter(f"rule_{name}", text, *_RULE)
+            for rule_id, total in totals.items():
+                rising.add_metric(self._rules[rule_id], getattr(total, name))
+            yield rising
+        enabled = _gauge("rule_enabled", "1, or 0 while the rule is paused.", *_RULE)
+        text = "Evaluations by outcome. It falls when one is tried again or replaced."
+        ended = _gauge("rule_evaluations", text, *_RULE, "outcome")
+        for rule_id, total in totals.items():
+            enabled.add_metric(self._rules[rule_id], self._catalog.rules[rule_id].rule.enabled)
+            for outcome in _OUTCOMES:
+                ended.add_metric([*self._rules[rule_id], outcome], getattr(total, outcome))
+        yield from (enabled, ended)
+
+    def _cost(self, totals: Mapping[str, Counts]) -> Iterator[Metric]:
+        cost = _counter("rule_cost_usd", "Dollars spent on replies with a known price.", *_RULE)
+        unpriced = _counter("rule_unpriced_replies", "Replies that the cost leaves out.", *_RULE)
+        for rule_id, total in totals.items():
+            unpriced.add_metric(self._rules[rule_id], total.unpriced)
+            if total.cost is not None:
+                # A sum of floats wavers with their order, and Prometheus reads the least fall as a reset.
+                self._costs[rule_id] = max(float(f"{total.cost:.10g}"), self._costs.get(rule_id, 0.0))
+                cost.add_metric(self._rules[rule_id], self._costs[rule_id])
+        yield from (cost, unpriced)
+
+    def _rates(self) -> Iterator[Metric]:
+        passing = _gauge("rule_pass_rate", "Of the sure verdicts, the share that passed.", *_RULE, "window")
+        text = "Of what was judged, the share that the pass rate leaves out."
+        undecided = _gauge("rule_undecided_share", text, *_RULE, "window")
+        for window, seconds in WINDOWS.items():
+            for rule_id, total in self._counts_since(self._now - seconds).items():
+                for family, share in ((passing, total.pass_rate), (undecided, total.undecided_share)):
+                    if share is not None:
+                        family.add_metric([*self._rules[rule_id], window], share)
+        yield from (passing, undecided)
+
+    def _scores(self, written: Mapping[str, Sequence[MeterRow]]) -> Iterator[Metric]:
+        scores = _counter("rule_scores", "Scores written, with those later replaced.", *_RULE, "result")
+        text = "The time that the judge took over each score."
+        latency = HistogramMetricFamily("spanjudge_judge_latency_seconds", text, labels=_RULE)
+        edges = [*(str(bound / 1000) for bound in meters.BOUNDS_MS), "+Inf"]
+        for rule_id, labels in self._rules.items():
+            rows = written.get(rule_id, ())
+            for result in meters.RESULTS:
+                scores.add_metric([*labels, result], sum(row.scores for row in rows if row.result == result))
+            within = accumulate(
+                sum(row.scores for row in rows if row.bound_ms == bound)
+                for bound in (*meters.BOUNDS_MS, meters.BEYOND)
+            )
+            seconds = sum(row.latency_ms for row in rows) / 1000
+            latency.add_metric(labels, list(zip(edges, within, strict=True)), seconds)
+        yield from (scores, latency)
+
+    def _queue(self) -> Iterator[Metric]:
+        """With the rules that serve tests, so that the sum is the whole queue."""
+        depth = _gauge("queue_depth", "Evaluations that wait or are under way.", *_RULE)
+        age = _gauge("queue_age_seconds", "How long the oldest of them has waited.", *_RULE)
+        pending = evaluations.pending_by_rule(self._tx)
+        oldest = meters.oldest_pending(self._tx, pending)
+        for rule_id, revision in self._catalog.rules.items():
+            depth.add_metric([rule_id, revision.rule.name], pending.get(rule_id, 0))
+            age.add_metric([rule_id, revision.rule.name], self._age(oldest.get(rule_id)))
+        yield from (depth, age)
+
+    def _connections(self) -> Iterator[Metric]:
+        names = ("connection_id", "connection", "provider", "status")
+        family = _gauge("connection_status", "1 for the status that the connection is in.", *names)
+        for stored in self._catalog.connections.values():
+            one = stored.connection
+            current = "paused" if stored.paused else "waiting" if stored.wait_until > self._now else "active"
+            for status in ("active", "waiting", "paused"):
+                family.add_metric([one.id, one.name, one.provider, status], status == current)
+        yield family
+
+    def _outbox(self) -> Iterator[Metric]:
+        families = (
+            _gauge("export_backlog", "Messages that wait to be sent.", "destination"),
+            _gauge("export_age_seconds", "How long the oldest of them has waited.", "destination"),
+            _gauge("export_failing", "1 from a failed try until a message is accepted.", "destination"),
+            _counter("export_delivered", "Messages that the destination accepted.", "destination"),
+            _counter("export_dropped", "Messages that were refused for good, or expired.", "destination"),
+        )
+        for state, size, oldest in outbox.backlogs(self._tx):
+            values = (size, self._age(oldest), state.failures > 0, state.delivered, state.dropped)
+            for family, value in zip(families, values, strict=True):
+                family.add_metric([state.name], value)
+        yield from families
+
+    def _age(self, since: float | None) -> float:
+        return 0.0 if since is None else max(self._now - since, 0.0)
+
+
+def _counter(name: str, text: str, *labels: str) -> CounterMetricFamily:
+    return CounterMetricFamily(f"spanjudge_{name}", text, labels=labels)
+
+
+def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"spanjudge_{name}", text, labels=labels)

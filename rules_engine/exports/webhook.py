@@ -1,0 +1,102 @@
+"""Notices as Standard Webhooks, in a body that Slack reads too."""
+
+import base64
+import hashlib
+import hmac
+import html
+import re
+from datetime import UTC, datetime
+
+import orjson
+
+from rules_engine.exports.courier import Courier, Round
+from rules_engine.exports.receipts import Receipt, send
+from rules_engine.exports.settings import WebhookSettings
+from rules_engine.judges.http import make_client
+from rules_engine.pipeline.runtime import Notice, Runtime
+from rules_engine.spans.text import clean_text
+from rules_engine.store import outbox
+from rules_engine.store.sql import Tx
+from rules_engine.store.tables.exports import Message
+
+LONGEST_TEXT = 3000
+#: A notice that was refused this often lets the next one be tried, and is dropped if that is accepted.
+REFUSALS = 8
+_ROUND = 20
+#: Inside whatever a chat tool makes a mention or a link of unasked: @here, #general, ftp://, a.com, [a](b).
+_LIVE_SPOT = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//)|(?<=\w\.)(?=[^\W\d])|(?<=\])(?=\()")
+
+
+def inert(text: str) -> str:
+    """Slack's three escapes, and a zero-width space wherever plain text could still ping or link."""
+    if len(text) > LONGEST_TEXT:
+        text = text[: LONGEST_TEXT - 1] + "…"
+    return html.escape(_LIVE_SPOT.sub("\u200b", clean_text(text)), quote=False)
+
+
+def signature(key: bytes, message_id: str, timestamp: int, body: bytes) -> str:
+    signed = f"{message_id}.{timestamp}.".encode() + body
+    return "v1," + base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
+
+
+class NoticeCourier(Courier):
+    """One at a time and in order: "stopped failing" must never come before "is failing"."""
+
+    destination = "webhook"
+    title = "The webhook"
+    doublings = 6
+
+    def __init__(self, runtime: Runtime, settings: WebhookSettings) -> None:
+        super().__init__(runtime)
+        self._settings = settings
+        self._client = make_client(1)
+
+    def post(self, tx: Tx, notice: Notice) -> None:
+        now = self._runtime.clock()
+        body = {
+            "type": notice.event,
+            "timestamp": datetime.fromtimestamp(now, UTC),
+            "text": inert(notice.text),
+            "data": dict(notice.details),
+            "mrkdwn": False,
+            "unfurl_links": False,
+        }
+        outbox.add(tx, self.destination, [orjson.dumps(body, option=orjson.OPT_UTC_Z)], now)
+
+    def round_size(self, failures: int) -> int:
+        return _ROUND
+
+    async def deliver(self, round: Round) -> None:
+        """Ends at the first notice that is accepted, so that a restart repeats one at most."""
+        passed_over: list[int] = []
+        for message in round.messages:
+            round.failure = await self._send(message)
+            if round.failure is None:
+                round.delivered.append(message.id)
+                round.dropped += passed_over
+                return
+            if round.failure.status != "refused":
+                return
+            round.keep(message, refusals=message.refusals + 1)
+            if message.refusals + 1 < REFUSALS:
+                return
+            passed_over.append(message.id)
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def _send(self, message: Message) -> Receipt | None:
+        """None when it was accepted."""
+        # The body holds the time, so the id is new even where SQLite has used the row's id before.
+        message_id = "msg_" + hashlib.sha256(b"%d." % message.id + message.payload).hexdigest()[:32]
+        now, key = int(self._runtime.clock()), self._settings.key
+        headers = {
+            "content-type": "application/json",
+            "user-agent": "spanjudge",
+            "webhook-id": message_id,
+            "webhook-timestamp": str(now),
+        }
+        if key:
+            headers["webhook-signature"] = signature(key, message_id, now, message.payload)
+        reply = await send(self._client, self._settings.url, headers, message.payload)
+        return reply if isinstance(reply, Receipt) else None

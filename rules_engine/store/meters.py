@@ -1,0 +1,60 @@
+"""Statements for the metrics: totals of the scores written, and the age of the queue."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import bindparam, delete, func, select
+
+from rules_engine.store.evaluations import PENDING
+from rules_engine.store.sql import Tx, fetch, upsert
+from rules_engine.store.tables.configuration import RULES
+from rules_engine.store.tables.exports import METERS, MeterRow
+from rules_engine.store.tables.work import EVALUATIONS
+
+RESULTS = ("passed", "not_passed", "undecided", "error")
+#: Stored, so a bound may be added but never moved.
+BOUNDS_MS = (25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 120_000)
+BEYOND = 2**53
+#: The bound of a score that came of no reply.
+UNTIMED = -1
+
+_BOUNDS = (*BOUNDS_MS, BEYOND)
+_E = EVALUATIONS.c
+# Ids rise with time, but an evaluation that is tried again keeps its id: the first alone would not do.
+_HEAD = select(_E.created_at).where(PENDING, _E.rule_id == bindparam("rule")).order_by(_E.id).limit(1000)
+_OLDEST = select(func.min(_HEAD.subquery().c.created_at))
+
+
+def add(tx: Tx, scores: Sequence[Mapping[str, Any]]) -> None:
+    """Takes new rows of the scores table."""
+    rows: dict[tuple[str, str, int], dict[str, Any]] = {}
+    for score in scores:
+        rule_id, result, latency = score["rule_id"], result_of(score), score["latency_ms"]
+        bound = UNTIMED if latency is None else _BOUNDS[bisect_left(BOUNDS_MS, latency)]
+        blank = {"rule_id": rule_id, "result": result, "bound_ms": bound, "scores": 0, "latency_ms": 0}
+        row = rows.setdefault((rule_id, result, bound), blank)
+        row["scores"] += 1
+        row["latency_ms"] += latency or 0
+    upsert(tx, METERS, list(rows.values()), add=True)
+
+
+def result_of(score: Mapping[str, Any]) -> str:
+    if score["status"] == "error":
+        return "error"
+    if score["unsure"] or score["would_pass"] is None:
+        return "undecided"
+    return "passed" if score["would_pass"] else "not_passed"
+
+
+def read(tx: Tx) -> list[MeterRow]:
+    return fetch(tx, MeterRow, select(METERS))
+
+
+def forget_deleted_rules(tx: Tx) -> None:
+    tx.execute(delete(METERS).where(METERS.c.rule_id.not_in(select(RULES.c.id))))
+
+
+def oldest_pending(tx: Tx, rule_ids: Iterable[str]) -> dict[str, float | None]:
+    """When each rule's longest-waiting evaluation was admitted."""
+    return {rule_id: tx.scalar(_OLDEST, {"rule": rule_id}) for rule_id in rule_ids}
