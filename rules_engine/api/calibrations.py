@@ -62,6 +62,8 @@ class CalibrationOut(Terms):
     escalation_share: float | None
     #: For each 1,000 targets judged. Null without a dependent whose price is known.
     escalation_cost_per_thousand_usd: float | None
+    #: The same, were all of them to escalate.
+    full_escalation_cost_per_thousand_usd: float | None
     applied: bool
     #: The rule's gate before this call.
     previous_confidence: float
@@ -89,6 +91,7 @@ class CalibrationOut(Terms):
             explanation=certificate.explanation,
             escalation_share=None if result.coverage is None else 1 - result.coverage,
             escalation_cost_per_thousand_usd=cost(result.coverage),
+            full_escalation_cost_per_thousand_usd=cost(0.0),
             applied=applied,
             previous_confidence=basis.revision.decision.confidence,
             warnings=certificate.warnings,

@@ -12,6 +12,7 @@ from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.verdict import MIDDLE
 from rules_engine.store import configuration, judged, labels
+from rules_engine.store.catalog import Catalog
 from rules_engine.store.judged import Population
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Label, Score
@@ -66,9 +67,12 @@ class Basis:
         return min(max(chance, 0.0), 1.0)
 
 
-def basis_of(tx: Tx, runtime: Runtime, rule_id: str) -> Basis:
-    """The answering model is that of the newest score. Until one comes, it is the model that is asked for."""
-    catalog = runtime.catalogs.load(tx)
+def basis_of(tx: Tx, runtime: Runtime, rule_id: str, edited: Catalog | None = None) -> Basis:
+    """The answering model is that of the newest score. Until one comes, it is the model that is asked for.
+
+    Within an edit, give the editor's catalog: loading one there would cache it before the edit is done.
+    """
+    catalog = edited or runtime.catalogs.load(tx)
     revision, latest = catalog.rule(rule_id), judged.newest(tx, rule_id, _RECENT)
     if stored := catalog.connections.get(revision.rule.connection_id):
         decides = PROVIDERS[stored.connection.provider].kind == "decision"

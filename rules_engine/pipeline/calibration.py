@@ -116,7 +116,7 @@ def apply_gate(editor: Editor, certificate: Certificate) -> None:
         certificate.goal,
     )
     assert result.confidence is not None and result.coverage is not None and result.error_bound is not None
-    current = basis_of(editor.tx, editor.runtime, basis.revision.rule.id)
+    current = basis_of(editor.tx, editor.runtime, basis.revision.rule.id, editor.catalog)
     if (current.question, current.model) != (basis.question, basis.model):
         raise Conflict("The rule's question or model changed during the calibration. Calibrate again.")
     rule, template = current.revision.rule, current.revision.template

@@ -111,7 +111,8 @@ def findings(tx: Tx, rule_id: str, among: int) -> Sequence[Evaluation]:
 
 def waiting_since(tx: Tx, rule_id: str) -> float | None:
     """When the rule's oldest pending evaluation was admitted."""
-    return tx.scalar(select(_E.created_at).where(PENDING, _E.rule_id == rule_id).order_by(_E.id).limit(1))
+    oldest = select(EVALUATIONS).where(PENDING, _E.rule_id == rule_id).order_by(_E.id).limit(1)
+    return next((row.created_at for row in fetch(tx, Evaluation, oldest)), None)
 
 
 def _shuffled(population: Population) -> Select[Any]:

@@ -1,0 +1,152 @@
+"""A rule's Trust tab, and what its Overview shows of trust."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from markupsafe import Markup
+
+from rules_engine.api.calibrations import (
+    AppliedOut,
+    Calibrate,
+    CalibrationOut,
+    GateOut,
+    calibrate_rule,
+    delete_calibration,
+)
+from rules_engine.api.estimates import estimate_rule, rule_agreement
+from rules_engine.api.wire import App
+from rules_engine.console import review
+from rules_engine.console.drawer import render_tab
+from rules_engine.console.formats import utc
+from rules_engine.console.forms import Form, as_percentage
+from rules_engine.console.pages import fragment, redirect
+from rules_engine.console.plots import position
+from rules_engine.errors import Invalid
+from rules_engine.pipeline.basis import basis_of
+from rules_engine.pipeline.calibration import require_gate
+from rules_engine.pipeline.drift import standing
+from rules_engine.pipeline.opinions import second_judges
+from rules_engine.pipeline.pipeline import Pipeline
+
+router = APIRouter()
+router.include_router(review.router)
+
+_LABELS = "labels"
+_CEILINGS = (0.004, 0.02, 0.04, 0.1, 0.2, 0.4, 0.6, 0.8)
+
+
+@dataclass(frozen=True, slots=True)
+class Curve:
+    """Where each gate lies on the chart, in percentages: what escalates across, and the error up."""
+
+    gates: list[GateOut]
+    top: float
+
+    @classmethod
+    def of(cls, result: CalibrationOut) -> "Curve":
+        """The strictest gates keep few labels, and their wide bounds may run off the top."""
+        highest = 1.2 * max(2 * result.target_error, *(gate.error_bound for gate in result.curve[-1:]), 0)
+        return cls(result.curve, next((ceiling for ceiling in _CEILINGS if ceiling >= highest), 1.0))
+
+    def x(self, gate: GateOut) -> float:
+        return position(1 - gate.coverage, 0, 1)
+
+    def y(self, error: float) -> float:
+        return round(100 - position(error, 0, self.top), 2)
+
+    def points(self, measure: str) -> str:
+        shown = (gate for gate in self.gates if getattr(gate, measure) <= self.top)
+        return " ".join(f"{self.x(gate)},{self.y(getattr(gate, measure))}" for gate in shown)
+
+
+async def overview_fragment(
+    app: Pipeline, rule_id: str, start: datetime | float | None, end: datetime | float | None
+) -> Markup:
+    """The corrected pass rate, as one stat of a row of them. Empty for a rule that nothing can pass."""
+    try:
+        estimate = await estimate_rule(
+            app, rule_id, *(None if at is None else utc(at) for at in (start, end))
+        )
+    except Invalid:
+        return Markup()
+    return fragment("trust_overview.html", estimate=estimate)
+
+
+async def notices(app: Pipeline, rule_id: str) -> list[str]:
+    """Why the applied calibration can no longer be relied on."""
+    now = await app.database.read(standing, app.runtime, rule_id)
+    return [now.warning] if now and now.warning else []
+
+
+@router.get("/evaluators/{rule_id}/trust")
+async def trust_tab(request: Request, app: App, rule_id: str) -> Response:
+    return await _page(request, app, rule_id, Form.queried(request))
+
+
+@router.post("/evaluators/{rule_id}/trust")
+async def apply_gate(request: Request, app: App, rule_id: str) -> Response:
+    form = await Form.posted(request)
+    with form.checking():
+        result = await calibrate_rule(app, rule_id, _goal(form, apply=True))
+        if result.applied:
+            return redirect(f"/evaluators/{rule_id}/trust", f"The gate is now {result.confidence:g}.")
+        form.errors[""] = f"Nothing was changed. {result.explanation}"
+    return await _page(request, app, rule_id, form)
+
+
+@router.post("/evaluators/{rule_id}/trust/forget")
+async def forget_calibration(app: App, rule_id: str) -> Response:
+    await delete_calibration(app, rule_id)
+    return redirect(f"/evaluators/{rule_id}/trust", "The calibration is forgotten. The gate stays.")
+
+
+async def _page(request: Request, app: Pipeline, rule_id: str, form: Form) -> Response:
+    basis = await app.database.read(basis_of, app.runtime, rule_id)
+    now = await app.database.read(standing, app.runtime, rule_id)
+    applied = AppliedOut.of(now) if now else None
+    seconds = {rule.id: rule for rule in second_judges(await app.catalog(), rule_id)}
+    defaults = {
+        "targetError": as_percentage(applied.target_error if applied else 0.05),
+        "delta": as_percentage(applied.delta if applied else 0.05),
+        "against": applied.dependent_rule_id if applied and applied.dependent_rule_id in seconds else _LABELS,
+    }
+    for name, value in defaults.items():
+        form.set(name, form.text(name) or value)
+    shown: dict[str, Any] = dict.fromkeys(("estimate", "agreement", "result", "curve", "refusal"))
+    if basis.can_pass:
+        shown |= {
+            "estimate": await estimate_rule(app, rule_id),
+            "agreement": await rule_agreement(app, rule_id),
+        }
+    try:
+        require_gate(basis)
+    except Invalid as error:
+        shown["refusal"] = str(error)
+    else:
+        with form.checking({"dependentRuleId": "against"}):
+            result = await calibrate_rule(app, rule_id, _goal(form, apply=False))
+            shown |= {"result": result, "curve": Curve.of(result)}
+    choices = [
+        (_LABELS, "Random labels"),
+        *((rule.id, f"The judge of {rule.name}") for rule in seconds.values()),
+    ]
+    return await render_tab(
+        request, rule_id, "trust.html", form=form, applied=applied, choices=choices, **shown
+    )
+
+
+def _goal(form: Form, *, apply: bool) -> Calibrate:
+    """The form speaks in percentages, and so must its refusals."""
+    target, delta, against = (
+        form.share("targetError") or 0.0,
+        form.share("delta") or 0.0,
+        form.text("against"),
+    )
+    if not 1e-6 <= target < 1:
+        raise Invalid("targetError", "is not a percentage from 0.0001 to under 100")
+    if not 1e-9 <= delta <= 0.5:
+        raise Invalid("delta", "is not a percentage above 0 and up to 50")
+    second = {} if against == _LABELS else {"against": "dependent", "dependentRuleId": against}
+    return Calibrate.model_validate({"targetError": target, "delta": delta, "apply": apply, **second})

@@ -1,0 +1,45 @@
+import shutil
+
+import pytest
+
+from tests.servers import eventually
+from tests.trust.cases import cases, first_rule, judge_all, of_rule
+
+pytestmark = pytest.mark.heavy
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield browser.new_page()
+        browser.close()
+
+
+def test_a_batch_is_labelled_by_keyboard(server, judge, page):
+    rule = first_rule(server, judge)
+    judge_all(server, cases(22, 0.99, True))
+    order = [item["spanId"] for item in of_rule(server, rule, "review", limit=22)["data"]]
+
+    def labels():
+        return {one["spanId"]: one["passed"] for one in server.get("/labels", ruleId=rule["id"])["data"]}
+
+    def shown():
+        return page.locator("#review form:not([hidden]) [name=spanId]")
+
+    page.goto(f"{server.url}/evaluators/{rule['id']}/review")
+    page.route("**/review?*", lambda route: route.fulfill(status=503), times=1)
+    page.keyboard.press("p")
+    page.get_by_text("The label was not saved").wait_for()
+    assert shown().input_value() == order[0]
+
+    page.keyboard.type("pbfs" + "p" * 18)
+    with page.expect_navigation():
+        page.keyboard.press("n")
+    eventually(lambda: len(labels()) == 19)
+    assert labels() == {order[0]: False} | dict.fromkeys(order[2:20], True)
+    assert shown().input_value() == order[20]
+    page.keyboard.press("f")
+    page.get_by_text("You said fail. The judge said pass").wait_for()

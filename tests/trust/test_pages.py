@@ -1,0 +1,88 @@
+import re
+
+from rules_engine.console.trust import notices, overview_fragment
+from tests.traffic import chat
+from tests.trust.cases import calibrate, first_rule, labelled_rule, of_rule, second_rule
+
+
+def page(server, rule, tab, status=200, **params):
+    response = server.http.get(f"/evaluators/{rule['id']}/{tab}", params=params)
+    assert response.status_code == status, response.text
+    return response.text
+
+
+def test_the_review_page_tells_the_judges_answer_only_after_the_label(server, judge):
+    rule = first_rule(server, judge)
+    judge.decide = lambda state, question: 0.98765
+    server.judged(span := chat(reply="<script>alert(1)</script>"))
+
+    html = page(server, rule, "review")
+    assert "&lt;script&gt;alert(1)" in html
+    assert not re.search(r"0\.98|0\.97|confidence|/traces/", html)
+    fields = {"traceId": span.trace_id, "spanId": span.span_id, "passed": "fail"}
+    reply = server.http.post(
+        f"/evaluators/{rule['id']}/review", data=fields, headers={"accept": "text/plain"}
+    )
+    assert reply.text == "You said fail. The judge said pass, with confidence 0.98."
+    [stored] = server.get("/labels", ruleId=rule["id"])["data"]
+    assert (stored["passed"], stored["random"]) == (False, True)
+    assert "Nothing to label" in page(server, rule, "review")
+
+
+def test_a_label_from_the_undecided_queue_is_not_random(server, judge):
+    rule = first_rule(server, judge)
+    judge.decide = lambda state, question: 0.55
+    server.judged(span := chat())
+
+    action = re.search(
+        r'method="post" action="([^"]*/review[^"]*)"', page(server, rule, "review", queue="undecided")
+    )
+    reply = server.http.post(
+        action[1], data={"traceId": span.trace_id, "spanId": span.span_id, "passed": "pass"}
+    )
+    assert reply.status_code == 303
+    assert server.get("/labels", ruleId=rule["id"])["data"][0]["random"] is False
+
+
+def test_the_trust_page_applies_the_gate_and_then_watches_it(server, judge, second_judge):
+    rule, _ = labelled_rule(server, judge)
+    second = second_rule(server, second_judge, rule)
+    assert "Apply 0.5" in page(server, rule, "trust", targetError="10")
+    assert "Apply" not in page(server, rule, "trust", targetError="1")
+    assert "percentage" in page(server, rule, "trust", 400, targetError="0")
+    assert "not error: judges share mistakes" in page(server, rule, "trust", against=second["id"])
+
+    path, goal = f"/evaluators/{rule['id']}/trust", {"delta": "5", "against": "labels"}
+    assert "Nothing was changed" in server.http.post(path, data=goal | {"targetError": "1"}).text
+    assert server.http.post(path, data=goal | {"targetError": "10"}).status_code == 303
+    assert of_rule(server, rule, "calibration")["confidence"] == 0.5
+    assert server.run(notices(server.pipeline, rule["id"])) == []
+
+    server.change(rule, variableMapping={"generation": "query"})
+    [warning] = server.run(notices(server.pipeline, rule["id"]))
+    assert "stale" in warning
+    assert warning in page(server, rule, "trust")
+
+
+def test_the_overview_gets_the_corrected_rate(server, judge):
+    rule, _ = labelled_rule(server, judge)
+    rate, now = of_rule(server, rule, "estimate")["corrected"]["rate"], server.clock()
+    assert rate == 0.625
+    assert "62.5%" in server.run(overview_fragment(server.pipeline, rule["id"], now - 600, now + 600))
+    assert "10 more labels" in server.run(
+        overview_fragment(server.pipeline, rule["id"], now - 900, now - 600)
+    )
+
+
+def test_rules_without_a_gate_have_both_pages(server, judge):
+    options = {"decision": {"type": "choice", "criteria": {"a": None, "b": None}}}
+    chatting, choosing = (
+        server.rule(server.connection(judge, "openai")),
+        server.rule(server.connection(judge), modelParams=options),
+    )
+    server.judged(chat())
+    for rule, cause in ((chatting, "no confidence to gate"), (choosing, "no cleanValue")):
+        assert cause in page(server, rule, "trust")
+        assert "At nine." in page(server, rule, "review")
+        calibrate(server, rule, 400)
+    assert server.run(overview_fragment(server.pipeline, choosing["id"], None, None)) == ""
