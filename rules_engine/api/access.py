@@ -1,16 +1,19 @@
-"""Who may do what: keys, the Host header, and cross-site writes."""
+"""Who may do what: keys, the console's login, the Host header, and cross-site writes."""
 
 import base64
+import hashlib
 import hmac
 import ipaddress
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from functools import lru_cache
+from urllib.parse import quote, urlencode, urlsplit
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
+from starlette.requests import cookie_parser
+from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rules_engine.api import otlp_http
@@ -18,7 +21,10 @@ from rules_engine.api.failures import failure
 
 #: Of any body but OTLP's, which has a limit of its own.
 MAX_API_BODY_BYTES = 16 << 20
+LOGIN_COOKIE = "spanjudge_login"
+LOGIN_SECONDS = 7 * 86400
 
+_LOGIN_PATHS = ("/login", "/login/style.css")
 _OODLE_BASE = re.compile(r"^/v1/api/instance/[^/]+/langfuse(?=/api/public/)")
 _NOT_PAGE = re.compile(r"/(api|v1|static|metrics|healthz|openapi\.json)(/|$)")
 _READS = ("GET", "HEAD", "OPTIONS")
@@ -39,6 +45,21 @@ class Access:
             hmac.compare_digest(one, key.encode()) for one in offered for key in accepted
         )
 
+    def login(self, now: float) -> str:
+        """The value of the login's cookie. Every node accepts it, until it expires or the key changes."""
+        expires = str(int(now) + LOGIN_SECONDS)
+        return f"{expires}.{self._signature(expires)}"
+
+    def is_logged_in(self, headers: Mapping[str, str], now: float) -> bool:
+        cookie = cookie_parser(headers.get("cookie", "")).get(LOGIN_COOKIE, "")
+        parts = re.fullmatch(r"([0-9]{1,12})\.([0-9a-f]{64})", cookie)
+        return bool(
+            parts and int(parts[1]) > now and hmac.compare_digest(parts[2], self._signature(parts[1]))
+        )
+
+    def _signature(self, expires: str) -> str:
+        return hmac.new(_signing_key(self.api_key), expires.encode(), "sha256").hexdigest()
+
 
 class Guard:
     """Middleware in front of every route. It also maps Oodle's base path onto ours."""
@@ -54,23 +75,30 @@ class Guard:
         path = _OODLE_BASE.sub("", scope["path"]).replace("\0", "\ufffd")
         scope = {**scope, "path": path, "query_string": scope["query_string"].replace(b"%00", b"%EF%BF%BD")}
         headers, telemetry = Headers(scope=scope), path in otlp_http.PATHS
-        if path != "/healthz" and (refused := self._refusal(scope["method"], headers, telemetry)):
+        if path != "/healthz" and (refused := self._refusal(scope, headers, telemetry)):
+            if refused[0] == 401 and _wants_page(scope, headers):
+                return await _to_login(scope)(scope, receive, send)
             response: Response = otlp_http.failure(headers, *refused) if telemetry else failure(*refused)
             if refused[0] == 401:
                 response.headers["WWW-Authenticate"] = "Bearer"
             return await response(scope, receive, send)
         return await self._app(scope, receive if telemetry else _bounded(receive), send)
 
-    def _refusal(self, method: str, headers: Headers, telemetry: bool) -> tuple[int, str] | None:
+    def _refusal(self, scope: Scope, headers: Headers, telemetry: bool) -> tuple[int, str] | None:
         # A foreign name that resolves to this machine is how a web page gets at a keyless server.
         if not self._access.api_key and not is_loopback(_host_name(headers.get("host", ""))):
             return (
                 403,
                 "Without SPANJUDGE_API_KEY, the server answers only as localhost or a loopback address.",
             )
-        if not self._access.allows(headers, telemetry=telemetry):
+        clock: Callable[[], float] = scope["app"].state.pipeline.runtime.clock
+        if not (
+            self._access.allows(headers, telemetry=telemetry)
+            or scope["path"] in _LOGIN_PATHS
+            or (not telemetry and self._access.is_logged_in(headers, clock()))
+        ):
             return 401, NEEDS_KEY
-        if method not in _READS and _is_cross_site(headers):
+        if scope["method"] not in _READS and _is_cross_site(headers):
             return 403, "A page of another site may not change anything here."
         return None
 
@@ -85,6 +113,24 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+@lru_cache(maxsize=4)
+def _signing_key(api_key: str) -> bytes:
+    """Slow to derive, so that a leaked cookie is a poor way to guess the key."""
+    return hashlib.pbkdf2_hmac("sha256", api_key.encode(), b"spanjudge login", 200_000)
+
+
+def _wants_page(scope: Scope, headers: Headers) -> bool:
+    return is_page(scope["path"]) and (scope["method"] == "GET" or "text/html" in headers.get("accept", ""))
+
+
+def _to_login(scope: Scope) -> Response:
+    query = scope["query_string"].decode(errors="replace")
+    wanted = quote(scope["path"]) + (f"?{query}" if query else "")
+    return RedirectResponse(
+        f"/login?{urlencode({'next': wanted})}" if scope["method"] == "GET" else "/login", 303
+    )
 
 
 def _host_name(host_header: str) -> str:

@@ -17,10 +17,34 @@ To add a page:
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from rules_engine.console import backfills, error_pages, suites, trust
+from rules_engine.console import (
+    backfills,
+    connections,
+    error_pages,
+    evaluators,
+    library,
+    login,
+    rule_form,
+    scores,
+    suites,
+    traces,
+    trust,
+)
 from rules_engine.console.pages import STATIC
 
-_ROUTERS = (backfills.router, suites.router, trust.router)
+#: The form's /evaluators/new comes before /evaluators/{rule_id}.
+_ROUTERS = (
+    login.router,
+    rule_form.router,
+    evaluators.router,
+    library.router,
+    scores.router,
+    traces.router,
+    connections.router,
+    backfills.router,
+    suites.router,
+    trust.router,
+)
 
 
 def install(app: FastAPI) -> None:

@@ -1,5 +1,6 @@
 """The list of rules, and the drawer that opens over it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,18 +37,19 @@ async def render_tab(
 
 
 async def rule_rows(app: Pipeline, catalog: Catalog) -> list[Row]:
-    """Each rule once, with a dependent under its first parent."""
     now = app.runtime.clock()
     totals = await app.database.read(counts.by_rule, now - DAY, now + 1)
+    return [Row(one, depth, totals.get(one.rule.id, Counts())) for one, depth in chain_order(catalog)]
+
+
+def chain_order(catalog: Catalog) -> Iterator[tuple[Revision, int]]:
+    """Each rule once, with its depth. A dependent comes under its first parent."""
     listed = {one.rule.id for one in catalog.listed}
     under: dict[str, list[Revision]] = {}
-    for one in catalog.listed:
-        under.setdefault(next((parent for parent in one.rule.parents if parent in listed), ""), []).append(
-            one
-        )
-    rows, waiting = [], [(one, 0) for one in reversed(under.get("", []))]
+    for one in reversed(catalog.listed):
+        under.setdefault(next((key for key in one.rule.parents if key in listed), ""), []).append(one)
+    waiting = [(one, 0) for one in under.get("", [])]
     while waiting:
         one, depth = waiting.pop()
-        rows.append(Row(one, depth, totals.get(one.rule.id, Counts())))
-        waiting += [(child, depth + 1) for child in reversed(under.get(one.rule.id, []))]
-    return rows
+        yield one, depth
+        waiting += [(child, depth + 1) for child in under.get(one.rule.id, [])]

@@ -10,7 +10,6 @@ from typing import Any
 import orjson
 from fastapi import Request
 from pydantic import ValidationError
-from starlette.datastructures import MultiDict
 
 from rules_engine.api.failures import as_invalid
 from rules_engine.errors import Conflict, Invalid, NotFound, TooLarge
@@ -31,7 +30,7 @@ class Form:
 
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:
         """A list is several values, True is a ticked box, and None and False are nothing."""
-        self._values: MultiDict[str, str] = MultiDict()
+        self._values: dict[str, list[str]] = {}
         #: By control. Under "" is what belongs to none.
         self.errors: dict[str, str] = {}
         for name, value in (values or {}).items():
@@ -54,16 +53,19 @@ class Form:
 
     def set(self, name: str, value: Any) -> None:
         values = value if isinstance(value, list | tuple) else [value]
-        self._values.setlist(name, [_written(one) for one in values if one is not None and one is not False])
+        self._values[name] = [_written(one) for one in values if one is not None and one is not False]
+
+    def drop(self, name: str) -> None:
+        self._values.pop(name, None)
 
     def raw(self, name: str) -> str:
-        return self._values.get(name, "")
+        return next(reversed(self.all(name)), "")
 
     def text(self, name: str) -> str:
         return self.raw(name).strip()
 
     def all(self, name: str) -> list[str]:
-        return self._values.getlist(name)
+        return self._values.get(name, [])
 
     def checked(self, name: str) -> bool:
         return bool(self.raw(name))

@@ -1,6 +1,7 @@
 """Rendering a page, and the headers that every page has."""
 
 import hashlib
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,11 @@ def redirect(url: str, flash: str = "") -> RedirectResponse:
     if flash:
         response.set_cookie(_FLASH, quote(flash[:300]), max_age=30, httponly=True, samesite="strict")
     return response
+
+
+def local_path(wanted: str) -> str:
+    """Where a parameter says to go next, if that is on this server, and else the home page."""
+    return wanted if re.fullmatch(r"/(?!/)[!-\[\]-~]*", wanted) else "/evaluators"
 
 
 def link(path: str, /, **query: object) -> str:

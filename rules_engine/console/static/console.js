@@ -98,3 +98,5 @@ for (const current of document.querySelectorAll(".tabs [aria-current]")) {
 const refused = document.querySelector('[aria-invalid="true"]');
 refused?.closest("details")?.setAttribute("open", "");
 (refused ?? document.querySelector("[autofocus]") ?? document.querySelector(".drawer"))?.focus();
+const span = document.querySelector(".tree [aria-current]");
+if (span) span.parentElement.scrollTop = span.offsetTop - span.parentElement.offsetTop - 120;

@@ -1,0 +1,117 @@
+"""The connections: adding, editing, testing and deleting. No page ever holds a key or a header's value."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from rules_engine.api.connections import (
+    ConnectionChange,
+    ConnectionOut,
+    NewConnection,
+    create_connection,
+    delete_connection,
+    get_connection,
+    list_connections,
+    try_connection,
+    update_connection,
+)
+from rules_engine.api.wire import App
+from rules_engine.console.formats import pretty
+from rules_engine.console.forms import Form
+from rules_engine.console.pages import redirect, render
+from rules_engine.errors import Invalid
+from rules_engine.judges.providers import PROVIDERS, model_for
+from rules_engine.pipeline.pipeline import Pipeline
+
+router = APIRouter(prefix="/connections")
+
+_TEXTS = ("name", "provider", "baseUrl", "apiKey", "defaultModel")
+_NUMBERS = ("timeoutSeconds", "inputPricePerMillion", "outputPricePerMillion")
+_SECRETS = ("apiKey", "customHeaders")
+
+
+@router.get("")
+async def connections_page(request: Request, app: App) -> Response:
+    return await _list(request, app)
+
+
+@router.get("/new")
+async def new_connection_page(request: Request) -> Response:
+    return _form(request, Form({"provider": "typesafe", "maxConcurrency": 16}), None)
+
+
+@router.post("/new")
+async def post_new_connection(request: Request, app: App) -> Response:
+    form = await Form.posted(request)
+    with form.checking():
+        saved = await create_connection(app, NewConnection.model_validate(_read(form)))
+        return redirect("/connections", f"{saved.name} is added.")
+    return _form(request, form, None)
+
+
+@router.get("/{connection_id}/edit")
+async def edit_connection_page(request: Request, app: App, connection_id: str) -> Response:
+    old = await get_connection(app, connection_id)
+    params = pretty(old.default_params) if old.default_params else ""
+    return _form(request, Form(old.model_dump(by_alias=True) | {"defaultParams": params}), old)
+
+
+@router.post("/{connection_id}/edit")
+async def post_connection(request: Request, app: App, connection_id: str) -> Response:
+    old, form = await get_connection(app, connection_id), await Form.posted(request)
+    with form.checking():
+        saved = await update_connection(app, connection_id, ConnectionChange.model_validate(_read(form)))
+        return redirect("/connections", f"{saved.name} is saved.")
+    return _form(request, form, old)
+
+
+@router.post("/{connection_id}/test")
+async def post_trial(request: Request, app: App, connection_id: str) -> Response:
+    result = await try_connection(app, connection_id)
+    return await _list(request, app, (await get_connection(app, connection_id), result))
+
+
+@router.post("/{connection_id}/delete")
+async def remove_connection(app: App, connection_id: str) -> Response:
+    await delete_connection(app, connection_id)
+    return redirect("/connections", "The connection is deleted.")
+
+
+async def _list(request: Request, app: Pipeline, trial: object = None) -> Response:
+    catalog = await app.catalog()
+    return render(
+        request,
+        "connections.html",
+        connections=(await list_connections(app)).data,
+        models={
+            key: model_for(one.connection, app.runtime.environ) for key, one in catalog.connections.items()
+        },
+        rules=[one.rule for one in catalog.listed],
+        trial=trial,
+    )
+
+
+def _form(request: Request, form: Form, old: ConnectionOut | None) -> Response:
+    for name in _SECRETS:
+        if form.text(name):
+            form.errors.setdefault(name, "Enter this again: a secret is never sent back to the browser.")
+        form.drop(name)
+    return render(request, "connection_form.html", form=form, old=old, providers=PROVIDERS)
+
+
+def _read(form: Form) -> dict[str, Any]:
+    fields: dict[str, Any] = {name: form.text(name) for name in _TEXTS}
+    fields |= {name: form.number(name) for name in _NUMBERS}
+    fields |= {"maxConcurrency": form.whole("maxConcurrency"), "defaultParams": form.json("defaultParams")}
+    if form.text("customHeaders") or form.checked("dropHeaders"):
+        fields["customHeaders"] = _headers(form.text("customHeaders"))
+    if fields["provider"] == "local":  # The form hides these, with whatever was typed in them before.
+        fields |= {"baseUrl": "", "apiKey": ""}
+    return fields | {"isDefault": form.checked("isDefault")}
+
+
+def _headers(text: str) -> dict[str, str]:
+    parts = [line.partition(":") for line in text.splitlines() if line.strip()]
+    if not all(colon for _, colon, _ in parts):
+        raise Invalid("customHeaders", "a line has no colon", "Write each like X-Team: search.")
+    return {name.strip(): value.strip() for name, _, value in parts}

@@ -1,0 +1,96 @@
+"""A list of filters as rows of a form: `filters[0].name`, `filters[0].type`, `filters[0].value`."""
+
+import csv
+import io
+import re
+from typing import Any
+
+from rules_engine.console.forms import Form
+from rules_engine.errors import Invalid
+from rules_engine.pipeline.seen import Seen
+from rules_engine.rules.fields import COLUMNS, SPAN_PREFIX
+from rules_engine.rules.filters import Filter, parse_filters
+
+OPERATORS = {
+    "eq": "is",
+    "neq": "is not",
+    "contains": "contains",
+    "oneof": "is one of",
+    "not_oneof": "is none of",
+    "re": "matches regex",
+    "nre": "does not match regex",
+    "gt": ">",
+    "gte": "≥",
+    "lt": "<",
+    "lte": "≤",
+    "exists": "exists",
+    "not_exists": "does not exist",
+}
+_PARTS = ("name", "type", "value")
+_CONTROL = re.compile(r"filters\[([0-9]{1,4})\]\.(?:name|type|value)")
+
+Row = tuple[str, ...]
+
+
+def show(form: Form, filters: tuple[Filter, ...]) -> None:
+    _fill(form, [_row(one) for one in filters])
+
+
+def read(form: Form, old: Any = None) -> list[Any]:
+    """Closes up the form's empty rows, so that an error's index is its row's.
+
+    A row that still shows one of the `old` filters gives that filter as it was written.
+    """
+    found = {name: int(match[1]) for name in form if (match := _CONTROL.fullmatch(name))}
+    typed = [tuple(form.raw(f"filters[{i}].{part}") for part in _PARTS) for i in sorted(set(found.values()))]
+    rows = [row for row in typed if row[0].strip() or row[2].strip()]
+    for name in found:
+        form.drop(name)
+    _fill(form, rows)
+    kept = {_row(one): entry for one, entry in zip(parse_filters(old), old or (), strict=True)}
+    return [kept.get(row) or _entry(index, *row) for index, row in enumerate(rows)]
+
+
+def controls(form: Form, seen: Seen) -> dict[str, Any]:
+    """What filter_rows.html needs. The last row is always an empty one."""
+    return {
+        "filter_count": sum(name.endswith("].name") for name in form if _CONTROL.fullmatch(name)) + 1,
+        "filter_operators": list(OPERATORS.items()),
+        "filter_names": [*COLUMNS, *(SPAN_PREFIX + name for name in seen.attributes), *seen.resources],
+    }
+
+
+def places(form: Form) -> dict[str, str]:
+    """The API's fields that have a control of another name."""
+    return {name.removesuffix("value") + "multi_value": name for name in form if name.endswith("].value")}
+
+
+def _fill(form: Form, rows: list[Row]) -> None:
+    for index, row in enumerate(rows):
+        for part, value in zip(_PARTS, row, strict=True):
+            form.set(f"filters[{index}].{part}", value)
+
+
+def _row(one: Filter) -> Row:
+    value = "".join(one.operands)
+    if one.operator.endswith("oneof"):
+        line = io.StringIO()
+        csv.writer(line).writerow(one.operands)
+        value = line.getvalue()
+    # An input cannot hold a line break.
+    return one.name, one.operator, re.sub(r"[\r\n]", "", value)
+
+
+def _entry(index: int, name: str, operator: str, value: str) -> dict[str, Any]:
+    entry: dict[str, Any] = {"name": name.strip(), "type": operator or "eq"}
+    if operator.endswith("oneof"):
+        try:
+            values = next(csv.reader([value], skipinitialspace=True))
+        except csv.Error:
+            raise Invalid(
+                f"filters[{index}].value", "is not one line of values with commas between"
+            ) from None
+        entry["multi_value"] = [one.strip() for one in values if one.strip()]
+    elif not operator.endswith("exists"):
+        entry["value"] = value.strip()
+    return entry

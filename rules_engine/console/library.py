@@ -1,0 +1,116 @@
+"""The templates: browsing, creating, editing, duplicating and deleting."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from rules_engine.api.templates import (
+    NewTemplate,
+    TemplateChange,
+    TemplateOut,
+    create_template,
+    delete_template,
+    update_template,
+)
+from rules_engine.api.wire import App, required
+from rules_engine.console.forms import Form
+from rules_engine.console.pages import link, redirect, render
+from rules_engine.rules.prompt import parse_prompt
+from rules_engine.rules.rule import Rule
+from rules_engine.rules.template import Template
+from rules_engine.store.catalog import Catalog
+
+router = APIRouter(prefix="/library")
+
+_TEXTS = ("name", "description", "prompt", "question", "cleanValue", "scope")
+#: What the form does not show, and a duplicate takes from its original.
+_UNSHOWN = ("scoreType", "modelParams", "outputSchema", "defaultMapping")
+
+
+@router.get("")
+async def library_page(request: Request, app: App) -> Response:
+    catalog = await app.catalog()
+    templates = list(catalog.templates.values())
+    users = {one.id: _users(catalog, one.id) for one in templates}
+    return render(request, "library.html", templates=templates, users=users)
+
+
+@router.get("/new")
+async def new_template_page(
+    request: Request, app: App, original: Annotated[str, Query(alias="from")] = ""
+) -> Response:
+    form = Form({"higherIsBetter": True})
+    if original:
+        template = (await app.catalog()).template(original)
+        form = Form(_values(template) | {"name": f"{template.name} (copy)", "from": original})
+    return render(request, "template_form.html", form=form, template=None, users=[])
+
+
+@router.post("/new")
+async def post_new_template(request: Request, app: App) -> Response:
+    form = await Form.posted(request)
+    with form.checking():
+        original = _values((await app.catalog()).template(form.text("from"))) if form.text("from") else {}
+        unshown = {name: value for name, value in original.items() if name in _UNSHOWN}
+        saved = await create_template(app, NewTemplate.model_validate(unshown | _read(form)))
+        use = form.text("do") == "use"
+        target = link("/evaluators/new", template=saved.id) if use else f"/library/{saved.id}"
+        return redirect(target, f"{saved.name} is created.")
+    return render(request, "template_form.html", form=form, template=None, users=[])
+
+
+@router.get("/{template_id}")
+async def template_page(request: Request, app: App, template_id: str) -> Response:
+    catalog = await app.catalog()
+    template = catalog.template(template_id)
+    prompts = [parse_prompt(text) for text in (template.prompt, template.question)]
+    needed = {name for one in prompts for name in one.variables if name not in one.optional}
+    variables = {name: name in needed for one in prompts for name in one.variables}
+    users = _users(catalog, template_id)
+    return render(request, "template.html", template=template, variables=variables, users=users)
+
+
+@router.get("/{template_id}/edit")
+async def edit_template_page(request: Request, app: App, template_id: str) -> Response:
+    catalog = await app.catalog()
+    template = catalog.template(template_id)
+    if template.managed:
+        return redirect(
+            f"/library/new?from={template.id}", "A managed template is read-only. This is a copy."
+        )
+    form, users = Form(_values(template)), _users(catalog, template_id)
+    return render(request, "template_form.html", form=form, template=template, users=users)
+
+
+@router.post("/{template_id}/edit")
+async def post_template(request: Request, app: App, template_id: str) -> Response:
+    catalog, form = await app.catalog(), await Form.posted(request)
+    template, users = catalog.template(template_id), _users(catalog, template_id)
+    with form.checking():
+        shown = Form(_values(template))
+        same = [name for name in _TEXTS if form.text(name) == shown.text(name)]
+        changes = {name: value for name, value in _read(form).items() if name not in same}
+        saved = await update_template(app, template_id, TemplateChange.model_validate(changes))
+        return redirect(f"/library/{saved.id}", f"{saved.name} is saved.")
+    return render(request, "template_form.html", form=form, template=template, users=users)
+
+
+@router.post("/{template_id}/delete")
+async def remove_template(app: App, template_id: str) -> Response:
+    await delete_template(app, template_id)
+    return redirect("/library", "The template is deleted.")
+
+
+def _users(catalog: Catalog, template_id: str) -> list[Rule]:
+    return [one.rule for one in catalog.listed if one.rule.template_id == template_id]
+
+
+def _values(template: Template) -> dict[str, Any]:
+    return TemplateOut.of(template).model_dump(by_alias=True)
+
+
+def _read(form: Form) -> dict[str, Any]:
+    required(form.text("name"), "name", "Give the template a name.")
+    required(form.text("prompt"), "prompt", "Write what the judge should decide.")
+    texts = {name: form.text(name) for name in _TEXTS}
+    return texts | {"scope": form.text("scope") or None, "higherIsBetter": form.checked("higherIsBetter")}

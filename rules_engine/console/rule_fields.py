@@ -1,0 +1,179 @@
+"""A rule as the values of its form, and back.
+
+The form shows less than a rule can hold. Whatever it leaves out, or shows unchanged, is kept as written.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from rules_engine.console import filter_rows
+from rules_engine.console.formats import pretty
+from rules_engine.console.forms import Form, as_percentage
+from rules_engine.errors import Invalid
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.variables import parse_mapping
+from rules_engine.spans.text import as_text
+
+#: The choice of a field that is typed in, because no recent span has it.
+OTHER_FIELD = "*"
+_DECISION = "modelParams.decision"
+_SHOWN_PARAMS = ("model", "decision")
+
+
+def form_of(revision: Revision) -> Form:
+    rule, decision = revision.rule, revision.decision
+    params = rule.model_params or {}
+    others = {key: value for key, value in params.items() if key not in _SHOWN_PARAMS}
+    options = decision.options if decision.type == "choice" else {}
+    form = Form(
+        {
+            "name": rule.name,
+            "evaluatorId": rule.template_id,
+            "llmConnectionId": rule.connection_id,
+            "scope": rule.scope,
+            "settleSeconds": rule.settle_seconds,
+            "generationSpansOnly": rule.calls_only,
+            "samplingRate": as_percentage(rule.sampling_rate),
+            "maxInvocationsPerHour": rule.cap,
+            "auditRate": as_percentage(rule.audit_rate),
+            "dependsOnRuleIds": rule.parents,
+            "modelParams.model": params.get("model"),
+            "modelParams": pretty(others) if others else "",
+            f"{_DECISION}.type": decision.type,
+            f"{_DECISION}.threshold": decision.threshold,
+            f"{_DECISION}.confidence": decision.confidence,
+            "options": "\n".join(
+                f"{name}: {as_text(text)}" if text else name for name, text in options.items()
+            ),
+            "levels": "\n".join(map(as_text, decision.levels)),
+        }
+    )
+    for name, source in revision.sources.items():
+        form.set(f"variableMapping.{name}", source.field)
+        form.set(f"variableMapping.{name}.jsonPath", source.path_text)
+    filter_rows.show(form, revision.filters)
+    return form
+
+
+def read_rule(form: Form, old: Revision, *, decides: bool) -> dict[str, Any]:
+    """The API's fields. Each value that cannot be read leaves an error on the form."""
+    rule, shown = old.rule, form_of(old)
+    parents = form.all("dependsOnRuleIds")
+    readers: dict[str, Callable[[], Any]] = {
+        "name": lambda: form.text("name"),
+        "llmConnectionId": lambda: form.text("llmConnectionId"),
+        "scope": lambda: form.text("scope") or rule.scope,
+        "settleSeconds": lambda: form.number("settleSeconds"),
+        "generationSpansOnly": lambda: form.checked("generationSpansOnly"),
+        "samplingRate": lambda: _sampling(form),
+        "maxInvocationsPerHour": lambda: _cap(form),
+        "auditRate": lambda: form.share("auditRate") or 0.0,
+        "dependsOnRuleIds": lambda: _listed(rule.parent_ids) if {*parents} == {*rule.parents} else parents,
+        "filters": lambda: filter_rows.read(form, rule.filters) or (None if rule.filters else rule.filters),
+        "variableMapping": lambda: _mapping(form, old),
+        "modelParams": lambda: _params(form, shown, old, decides),
+    }
+    fields = {}
+    for name, reader in readers.items():
+        with form.checking():
+            fields[name] = reader()
+    for name, rate in (("samplingRate", rule.sampling_rate), ("auditRate", rule.audit_rate)):
+        if form.text(name) == shown.text(name):
+            fields[name] = rate
+    return fields
+
+
+def places(form: Form) -> dict[str, str]:
+    """The API's fields that have a control of another name."""
+    criteria = "levels" if form.text(f"{_DECISION}.type") == "score" else "options"
+    own = {f"{_DECISION}.criteria": criteria, "dependsOnRuleIds": "dependsOnRuleIds", "evaluatorId": ""}
+    return filter_rows.places(form) | own
+
+
+def _listed(parent_ids: tuple[str, ...] | None) -> list[str] | None:
+    return None if parent_ids is None else list(parent_ids)
+
+
+def _sampling(form: Form) -> float:
+    if not (share := form.share("samplingRate")):
+        raise Invalid("samplingRate", "Give a percentage above 0", "To judge nothing, pause the evaluator.")
+    return share
+
+
+def _cap(form: Form) -> int:
+    if (cap := form.whole("maxInvocationsPerHour")) is None:
+        raise Invalid("maxInvocationsPerHour", "is required", "0 means no cap.")
+    return cap
+
+
+def _mapping(form: Form, old: Revision) -> Any:
+    changed = {}
+    for name, source in old.sources.items():
+        control = f"variableMapping.{name}"
+        field = form.raw(control) or source.field
+        if field == OTHER_FIELD and not (field := form.text(f"{control}.other")):
+            raise Invalid(control, "Name the field", "Give an attribute, or resource::name.")
+        path = form.text(f"{control}.jsonPath")
+        if (field, path) != (source.field, source.path_text.strip()):
+            changed[name] = (field, path)
+    if not changed:
+        return old.rule.variable_mapping
+    kept = {
+        name: (one.field, one.path_text) for name, one in parse_mapping(old.rule.variable_mapping).items()
+    }
+    return {
+        name: {"field": field, "jsonPath": path} if path else field
+        for name, (field, path) in (kept | changed).items()
+    }
+
+
+def _params(form: Form, shown: Form, old: Revision, decides: bool) -> Any:
+    def changed(*names: str) -> bool:
+        return any(form.text(name) != shown.text(name) for name in names)
+
+    params = dict(old.rule.model_params or {})
+    if not decides and changed("modelParams"):
+        if not isinstance(others := form.json("modelParams") or {}, dict):
+            raise Invalid("modelParams", "is not a JSON object", 'Write it like {"temperature": 0}.')
+        params = others | {key: params[key] for key in _SHOWN_PARAMS if key in params}
+    if changed("modelParams.model"):
+        params.pop("model", None)
+        params |= {"model": model} if (model := form.text("modelParams.model")) else {}
+    settings = [f"{_DECISION}.{key}" for key in ("type", "threshold", "confidence")]
+    if decides and changed(*settings, "options", "levels"):
+        inherited = params.get("decision") or (old.template.model_params or {}).get("decision") or {}
+        kind = form.text(settings[0]) or "noul"
+        same = kind == old.decision.type and not changed("options", "levels")
+        decision = {
+            "type": kind,
+            "criteria": inherited.get("criteria") if same else _criteria(form, kind, old),
+            "threshold": form.number(settings[1]) if kind == "noul" else None,
+            "confidence": form.number(settings[2]),
+        }
+        params["decision"] = {key: value for key, value in decision.items() if value is not None}
+    return old.rule.model_params if params == (old.rule.model_params or {}) else params or None
+
+
+def _criteria(form: Form, kind: str, old: Revision) -> Any:
+    """A line that still shows an option or a level with structure gives that structure."""
+    decision = old.decision
+    if kind == "noul":
+        return (decision.options or None) if decision.type == "noul" else None
+    lines = [line.strip() for line in form.raw("levels" if kind == "score" else "options").splitlines()]
+    if kind == "score":
+        if sum(map(bool, lines)) < 2:
+            raise Invalid("levels", "A scale needs at least two levels", "Write one on each line.")
+        levels = {as_text(level): level for level in decision.levels}
+        return [levels.get(line, line) for line in lines if line]
+    known = {
+        f"{name}: {as_text(text)}" if text else name: (name, text) for name, text in decision.options.items()
+    }
+    parts = (known.get(line) or _option(line) for line in lines if line)
+    if len(options := dict(parts)) < 2:
+        raise Invalid("options", "A choice needs at least two options", "Write one on each line.")
+    return options
+
+
+def _option(line: str) -> tuple[str, str | None]:
+    name, _, description = line.partition(":")
+    return name.strip(), description.strip() or None

@@ -1,0 +1,107 @@
+"""What keeps a rule from scoring as its author meant, and the remedy."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from rules_engine.pipeline.outcome import CAPPED
+from rules_engine.pipeline.runtime import DAY, Runtime
+from rules_engine.rules.admission import mismatch
+from rules_engine.rules.rule import Revision
+from rules_engine.spans.reading import describe
+from rules_engine.spans.span import Span
+from rules_engine.store import counts, evaluations, spans
+from rules_engine.store.counts import MINUTE, Counts
+from rules_engine.store.evaluations import EvaluationQuery, Status, Token
+from rules_engine.store.sql import Tx
+
+Kind = Literal["paused_connection", "no_connection", "no_match", "skips", "fails", "capped"]
+
+#: A rule keeps hitting its cap when that drops this share of what it sampled.
+_CAPPED_SHARE = 0.05
+_NEWEST = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Trouble:
+    kind: Kind
+    #: The connection's id for a paused connection, and else the rule's.
+    about: str
+    text: str
+    remedy: str
+
+
+def troubles(tx: Tx, runtime: Runtime, revisions: Sequence[Revision]) -> list[Trouble]:
+    """Judged on the last day or, so that a mended rule is let off, on the time since its last change."""
+    catalog, now = runtime.catalogs.load(tx), runtime.clock()
+    newest = cache(lambda: [one.span for one in spans.last_arrived(tx, _NEWEST)])
+    used = {revision.rule.connection_id for revision in revisions}
+    found = [
+        Trouble(
+            "paused_connection",
+            key,
+            f"The connection {stored.connection.name!r} is paused: {stored.status_reason.rstrip('.')}.",
+            "Its work waits, and goes on once it answers.",
+        )
+        for key, stored in catalog.connections.items()
+        if stored.paused and key in used
+    ]
+    for revision in (one for one in revisions if one.rule.enabled):
+        rule = revision.rule
+        if rule.connection_id not in catalog.connections:
+            text = f"The connection of {rule.name!r} was deleted, so its evaluations fail."
+            found.append(Trouble("no_connection", rule.id, text, "Give it another."))
+            continue
+        # Totals are by the minute, and the minute of a change holds some of the old rule's.
+        since = max(now - DAY, revision.started_at + (MINUTE if revision.number > 1 else 0))
+        totals = sum(counts.series(tx, rule.id, since, now + 1, int(DAY)).values(), Counts())
+        if not totals.matched and (totals.seen or rule.scope == "session"):
+            found += _unmatched(revision, totals, newest())
+        found += _unscored(tx, revision, totals)
+        found += _capped(tx, revision, totals)
+    return found
+
+
+def _unmatched(revision: Revision, totals: Counts, newest: list[Span]) -> Iterator[Trouble]:
+    rule = revision.rule
+    if totals.seen:
+        text = f"{rule.name!r} matches nothing of the {totals.seen:,} that it has seen."
+        example = next((span for span in newest if describe(span).role == "call"), next(iter(newest), None))
+        if example and rule.scope == "span" and (why := mismatch(revision, [example])):
+            text += f" {why}"
+        yield Trouble("no_match", rule.id, text, "Check its filters with a preview.")
+    elif newest and not any(describe(span).session_id for span in newest):
+        text = f"{rule.name!r} judges sessions, and the newest spans name none."
+        yield Trouble("no_match", rule.id, text, "Set session.id on your spans, or judge traces instead.")
+
+
+def _unscored(tx: Tx, revision: Revision, totals: Counts) -> Iterator[Trouble]:
+    rule, ended = revision.rule, totals.scored + totals.declined + totals.skipped + totals.failed
+
+    def latest(status: Status) -> str:
+        rows = evaluations.page(tx, EvaluationQuery(rule.id, status=status), _NEWEST)
+        reason = next((row.reason for row in rows if not row.reason.startswith(CAPPED)), "")
+        return f" The latest: {reason.rstrip('.')}." if reason else ""
+
+    if totals.skipped * 2 > ended:
+        text = f"{rule.name!r} skipped {totals.skipped:,} of {ended:,} evaluations.{latest('skipped')}"
+        yield Trouble("skips", rule.id, text, "Map the variable to a field that exists, or filter these out.")
+    if totals.failed * 2 > ended:
+        text = f"{rule.name!r} failed {totals.failed:,} of {ended:,} evaluations.{latest('error')}"
+        yield Trouble("fails", rule.id, text, "Mend the cause, then retry them.")
+
+
+def _capped(tx: Tx, revision: Revision, totals: Counts) -> Iterator[Trouble]:
+    rule, sampled = revision.rule, totals.matched - totals.sampled_out
+    if not rule.cap:
+        return
+    hitting = f"{rule.name!r} keeps hitting its cap of {rule.cap:,} an hour"
+    if totals.capped and totals.capped >= sampled * _CAPPED_SHARE:
+        remedy = "Raise the cap, or lower the sampling, which spreads the scores evenly over time."
+        yield Trouble("capped", rule.id, f"{hitting}: {totals.capped:,} went unjudged.", remedy)
+    elif rule.parents:
+        waiting = evaluations.page(tx, EvaluationQuery(rule.id, status="pending"), _NEWEST)
+        if any(row.token == Token.QUEUED for row in waiting):
+            remedy = "Raise the cap, or lower the confidence that its parent needs."
+            yield Trouble("capped", rule.id, f"{hitting}: escalations are waiting.", remedy)

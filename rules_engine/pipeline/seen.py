@@ -1,0 +1,37 @@
+"""The fields that recent spans really have, to choose from in mappings and filters."""
+
+from dataclasses import dataclass
+
+from rules_engine.rules.fields import RESOURCE_PREFIX
+from rules_engine.spans.reading import describe
+from rules_engine.spans.span import Span
+from rules_engine.store import spans
+from rules_engine.store.sql import Tx
+
+_NEWEST = 200
+_MOST_NAMES = 300
+_LONGEST_NAME = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Seen:
+    attributes: list[str]
+    #: With their prefix.
+    resources: list[str]
+    #: Newest first.
+    calls: list[Span]
+
+
+def recently_seen(tx: Tx) -> Seen:
+    newest = [one.span for one in spans.last_arrived(tx, _NEWEST)]
+    return Seen(
+        _shortest({name for span in newest for name in span.attributes}),
+        _shortest({RESOURCE_PREFIX + name for span in newest for name in span.resource}),
+        [span for span in newest if describe(span).role == "call"],
+    )
+
+
+def _shortest(names: set[str]) -> list[str]:
+    """Some dialects have a long name for each part of each message. Those are the first to be left out."""
+    usable = (name for name in names if 0 < len(name) <= _LONGEST_NAME and name.isprintable())
+    return sorted(sorted(usable, key=lambda name: (len(name), name))[:_MOST_NAMES])
