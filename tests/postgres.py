@@ -70,7 +70,7 @@ class Postgres:
         return self
 
     def __exit__(self, *exception):
-        self._run("pg_ctl", "stop", "-m", "immediate", check=False)
+        self.crash()
         shutil.rmtree(self.folder)
 
     def start(self):
@@ -78,7 +78,13 @@ class Postgres:
 
     def crash(self):
         """Stops with no checkpoint, so that the next start has to recover."""
-        self._run("pg_ctl", "stop", "-m", "immediate")
+        self._run("pg_ctl", "stop", "-m", "immediate", check=False)
+
+    def pid(self):
+        return int((self.folder / "data" / "postmaster.pid").read_text().split()[0])
+
+    def answers(self):
+        return subprocess.run([program("pg_isready"), "-q", "-d", self.url]).returncode == 0
 
     def _run(self, name, *arguments, check=True):
         command = [program(name), *arguments, "-D", self.folder / "data"]

@@ -38,13 +38,14 @@ def is_postgres_url(location: str) -> bool:
 
 def postgres_arguments(location: str) -> dict[str, Any]:
     """The URL as the driver's keywords. No message may quote it, since it holds a password."""
-    remedy = "Write postgresql://user:password@host:5432/name, with %40 for an @ in the password."
+    remedy = "Write postgresql://user:password@host:5432/name, with %40 for @ and %3F for ? in a password."
     try:
         url = make_url(location)
     except (ValueError, exc.ArgumentError):
         raise Invalid("database", "is not a valid URL", remedy) from None
-    if location.count("@") > 1:
-        raise Invalid("database", "the URL has more than one @", remedy)
+    credentials = location.rpartition("@")[0]
+    if "@" in credentials or "?" in credentials:  # Part of the password would be taken for the host.
+        raise Invalid("database", "the URL is ambiguous", remedy)
     return (
         _POSTGRES_DEFAULTS | url.translate_connect_args(username="user", database="dbname") | dict(url.query)
     )

@@ -13,6 +13,10 @@ from rules_engine.errors import Invalid
 from rules_engine.store.database import is_postgres_url
 
 
+def key_file(location: str) -> Path:
+    return Path(f"{location}.key")
+
+
 class Vault:
     def __init__(self, secret_key: str) -> None:
         self._secret_key = secret_key
@@ -25,7 +29,7 @@ class Vault:
         if is_postgres_url(location):
             remedy = "Set it to the same long random text on every node."
             raise Invalid("SPANJUDGE_SECRET_KEY", "is required with PostgreSQL", remedy)
-        path = Path(f"{location}.key")
+        path = key_file(location)
         if not path.exists() or not path.stat().st_size:
             with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
                 file.write(secrets.token_urlsafe(32))

@@ -1,0 +1,60 @@
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import text
+
+from rules_engine.errors import Invalid
+from rules_engine.store.database import Database
+from rules_engine.store.schema import alembic_config, declared
+
+_POSTGRES_DETAILS = """
+    SELECT indexdef FROM pg_indexes WHERE schemaname = current_schema()
+    UNION ALL SELECT conrelid::regclass || ' ' || pg_get_constraintdef(oid) FROM pg_constraint
+        WHERE connamespace = current_schema()::regnamespace
+    UNION ALL SELECT concat_ws(' ', table_name, column_name, collation_name, column_default)
+        FROM information_schema.columns WHERE table_schema = current_schema()
+"""
+
+
+def details(tx):
+    """What Alembic does not compare: indexes' conditions, checks, collations and AUTOINCREMENT."""
+    if tx.dialect.name == "postgresql":
+        return {line for line in tx.scalars(text(_POSTGRES_DETAILS)) if "alembic_version" not in line}
+    rows = tx.execute(text("SELECT name, sql FROM sqlite_master WHERE tbl_name != 'alembic_version'"))
+    return {
+        (name, line.strip(" \t,").replace("DEFAULT '0'", "DEFAULT 0"))
+        for name, sql in rows
+        for line in (sql or "").splitlines()
+    }
+
+
+def test_the_migrations_build_the_declared_schema(blank_database):
+    with closing(Database(blank_database)) as database, database.transaction() as tx:
+        assert compare_metadata(MigrationContext.configure(tx), declared()) == []
+        migrated = details(tx)
+        declared().drop_all(tx)
+        declared().create_all(tx)
+        assert {
+            str(one).replace("'0'::bigint", "0").replace("'0'::double precision", "0") for one in migrated
+        } == set(map(str, details(tx)))
+
+
+def test_opening_it_again_changes_nothing(blank_database):
+    with closing(Database(blank_database)) as database, database.transaction() as tx:
+        tx.execute(text("INSERT INTO catalog VALUES (1, 'kept')"))
+        before = details(tx)
+    with closing(Database(blank_database)) as database, database.transaction() as tx:
+        assert (details(tx), tx.scalar(text("SELECT version FROM catalog"))) == (before, "kept")
+        heads = ScriptDirectory.from_config(alembic_config(tx)).get_heads()
+        assert heads == [MigrationContext.configure(tx).get_current_revision()]
+
+
+def test_a_newer_schema_is_refused(blank_database):
+    with closing(Database(blank_database)) as database, database.transaction() as tx:
+        tx.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    for _ in range(2):  # The first refusal must let go of the database.
+        with pytest.raises(Invalid, match="9999, comes from a newer spanjudge"):
+            Database(blank_database)
