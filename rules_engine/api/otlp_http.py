@@ -1,5 +1,6 @@
 """The OTLP/HTTP receiver."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Mapping
 
@@ -8,7 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from rules_engine.api.failures import RETRY_AFTER, status_of
-from rules_engine.errors import SpanjudgeError, TooLarge
+from rules_engine.errors import SpanjudgeError, TooLarge, Unavailable
 from rules_engine.pipeline.ingest import Ingest
 from rules_engine.spans.compression import MAX_BODY_BYTES, inflate
 from rules_engine.spans.otlp import Encoding, logs_response, status_body, trace_response
@@ -20,6 +21,10 @@ PATHS = frozenset(
     f"{base}/{signal}" for base in ("/v1", "/api/public/otel/v1", "/v1/otlp") for signal in ("traces", "logs")
 )
 NOT_STORED = "The request could not be stored. Send it again."
+#: A body holds its share of the memory budget while it comes, so it may not take for ever.
+BODY_SECONDS = 30.0
+#: What a waiting request costs besides its body, so that small ones cannot pile up without bound.
+_REQUEST_BYTES = 32 << 10
 
 _ENCODINGS: dict[str, Encoding] = {
     "application/x-protobuf": "protobuf",
@@ -39,7 +44,7 @@ async def receive(request: Request) -> Response:
         with ingest.holding() as claim:
             sent = await _body(request, claim)
             body = inflate(sent, headers.get("content-encoding", ""))
-            claim(max(0, len(body) - len(sent)))
+            claim(_REQUEST_BYTES + max(0, len(body) - len(sent)))
             if request.scope["path"].endswith("/logs"):
                 reply = logs_response(await ingest.logs(body, encoding), encoding)
             else:
@@ -73,10 +78,16 @@ async def _body(request: Request, claim: Callable[[int], None]) -> bytes:
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large
     chunks, size = [], 0
-    async for chunk in request.stream():
-        size += len(chunk)
-        if size > MAX_BODY_BYTES:
-            raise too_large
-        claim(len(chunk))
-        chunks.append(chunk)
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                size += len(chunk)
+                if size > MAX_BODY_BYTES:
+                    raise too_large
+                claim(len(chunk))
+                chunks.append(chunk)
+    except TimeoutError:  # Not a 408, which exporters do not send again.
+        raise Unavailable(
+            f"The body took more than {BODY_SECONDS:g} s to come. Send smaller batches."
+        ) from None
     return b"".join(chunks)

@@ -59,7 +59,12 @@ class Ingest:
 
         batch, rows = await _decoded(prepare, body, encoding)
         if rows:
-            await self._commits.submit((batch.items, rows))
+            stored = self._commits.submit((batch.items, rows))
+            try:
+                await asyncio.shield(stored)
+            except asyncio.CancelledError:  # The sender has left, but its spans hold memory until stored.
+                await asyncio.wait([stored])
+                raise
         return batch
 
     async def logs(self, body: bytes, encoding: Encoding) -> Batch[LogRecord]:

@@ -26,7 +26,8 @@ _FROM_VERDICT = ("comment", "confidence", "probabilities", "unsure", "would_pass
 def record(tx: Tx, runtime: Runtime, outcomes: Sequence[Outcome]) -> None:
     """An outcome whose evaluation has ended in the meantime is dropped, so a score is written once."""
     recording = _Recording(tx, runtime, {outcome.evaluation.target for outcome in outcomes})
-    for outcome in outcomes:
+    # The latest round first, so that one which it replaces is never scored and counted on the way.
+    for outcome in sorted(outcomes, key=lambda outcome: -outcome.evaluation.round):
         recording.add(outcome)
     recording.write()
 

@@ -1,0 +1,346 @@
+"""Break a running spanjudge in every way we know, then account for every span that it acknowledged.
+
+    python -m benchmarks.faults [sqlite] [postgres] [--kills 50] [--seed 0] [--tmpfs]
+
+Traces come out of order and more than once, the judges fail by turns, and rules are edited and deleted. All
+the while servers are killed, the disk fills up, and PostgreSQL (a server of the run's own) crashes. The disk
+is made full by a limit on the size of files or, with --tmpfs and as root, by filling a small file system.
+The seed fixes what is done, but not the instant at which it lands. Needs Linux. Exits 1 if a promise broke.
+"""
+
+import argparse
+import random
+import re
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+import httpx
+
+from tests.faults.rig import MoodyJudge, Node, filled, small_disk, unable_to_write
+from tests.postgres import Postgres, query
+from tests.servers import B, eventually
+from tests.traffic import TestSpan, as_protobuf, chat
+
+PROTOBUF = {"Content-Type": "application/x-protobuf"}
+CAP = 40
+#: The retry of a call that failed many times in a row may be five minutes away.
+DRAIN_SECONDS = 420
+
+
+@dataclass
+class Report:
+    #: What was done, and how the evaluations ended.
+    counts: Counter = field(default_factory=Counter)
+    broken: list[str] = field(default_factory=list)
+
+    def expect(self, holds, promise):
+        if not holds:
+            self.broken.append(promise)
+
+
+class Run:
+    def __init__(self, stack, kind, seed, tmpfs):
+        self.report, self._seed = Report(), seed
+        self._calm = threading.Event()
+        self._acknowledged = {}
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder.chmod(0o755)
+        self._disk = stack.enter_context(small_disk(folder / "disk")) if tmpfs else None
+        self._postgres = stack.enter_context(Postgres(self._disk)) if kind == "postgres" else None
+        database = self._postgres.url if self._postgres else str((self._disk or folder) / "spanjudge.db")
+        self._judges = [stack.enter_context(MoodyJudge()) for _ in range(2)]
+        self._log = folder / "servers.log"
+        self._nodes = [Node(database, self._log) for _ in range(2 if self._postgres else 1)]
+        for node in self._nodes:
+            stack.callback(node.kill)
+        for node in self._nodes:
+            node.wait_until_ready()
+        self._configure(self._nodes[0])
+
+    def _configure(self, api):
+        cheap, costly = self._judges
+        cheap.delay = costly.delay = 0.05
+        cheap.decide = lambda state, question: 0.55 if "hard" in str(state) else 0.97
+        limits = {"maxConcurrency": 64, "timeoutSeconds": 3}
+        self._connections = [api.connection(cheap, **limits), api.connection(costly, "openai", **limits)]
+        first, second = self._connections
+        gate = {"decision": {"type": "noul", "confidence": 0.6}}
+        self._started = time.monotonic()
+        self._steady = api.rule(first, name="steady", modelParams=gate)
+        self._escalated = api.rule(second, name="escalated", after=[self._steady])
+        self._whole = api.rule(first, name="whole", scope="trace", settleSeconds=1)
+        capped = api.template("Is the capped answer to {{query}} kind?")
+        self._capped = api.rule(first, capped, name="capped", maxInvocationsPerHour=CAP, samplingRate=0.25)
+        self._template = api.template("Is {{generation}} short?")
+        self._edited = api.rule(first, self._template, name="edited")
+
+    def suffer(self, kills):
+        with ThreadPoolExecutor(8) as pool:
+            steady = [self._send, self._send, self._trouble_judges, self._edit]
+            running = [pool.submit(job, random.Random(f"{self._seed} {n}")) for n, job in enumerate(steady)]
+            try:
+                self._strike(random.Random(self._seed), kills)
+            finally:
+                self._calm.set()
+            for future in running:
+                future.result()
+        self._nodes[0].change(self._edited, enabled=True)
+
+    def _strike(self, chance, kills):
+        blows = [self._kill] * kills + [self._fill_disk] + [self._crash_postgres] * bool(self._postgres)
+        chance.shuffle(blows)
+        for blow in blows:
+            time.sleep(chance.uniform(0.2, 3))
+            blow(chance)
+        for node in self._nodes:
+            node.wait_until_ready()
+
+    def _kill(self, chance):
+        node = chance.choice(self._nodes)
+        if chance.random() < 0.8:  # The others may land while it starts.
+            node.wait_until_ready()
+            time.sleep(chance.uniform(0, 2))
+        assert node.process.poll() is None, f"A server ended by itself:\n{self._log.read_text()[-3000:]}"
+        node.kill()
+        node.start()
+        self.report.counts["SIGKILLs"] += 1
+
+    def _crash_postgres(self, chance):
+        for node in self._nodes:
+            node.wait_until_ready()
+        self._postgres.crash()
+        time.sleep(chance.uniform(1, 4))
+        self._postgres.start()
+        self.report.counts["crashes of PostgreSQL"] += 1
+
+    def _fill_disk(self, _chance):
+        for node in self._nodes:
+            node.wait_until_ready()
+        counts = self.report.counts
+        writer = self._postgres.pid() if self._postgres else self._nodes[0].process.pid
+        with filled(self._disk) if self._disk else unable_to_write(writer):
+            before = counts["exports refused with 503"]
+            eventually(lambda: counts["exports refused with 503"] >= before + 10, 180)
+        if self._postgres and not self._postgres.answers():  # It stops when it cannot write its log.
+            self._postgres.crash()
+            self._postgres.start()
+        counts["full disks"] += 1
+
+    def _send(self, chance):
+        """Like an exporter, it sends a batch until it is acknowledged, though now and then it gives up."""
+        held, sent = [], []
+        while not self._calm.wait(0.4):
+            held += _trace(chance) + _trace(chance)
+            chance.shuffle(held)
+            batch, held = held[:-6], held[-6:]
+            if sent and chance.random() < 0.3:
+                batch += chance.choice(sent)
+                self.report.counts["exports with duplicates"] += 1
+            body = as_protobuf(batch)
+            while batch and not self._calm.is_set():
+                if self._export(chance.choice(self._nodes), body):
+                    self._acknowledged |= {span.span_id: span for span in batch}
+                    sent.append(batch[:6])
+                    break
+                if chance.random() < 0.02:
+                    break
+                time.sleep(0.2)
+
+    def _export(self, node, body):
+        try:
+            response = node.http.post("/v1/traces", content=body, headers=PROTOBUF)
+        except httpx.TransportError:
+            return False
+        if response.status_code != 200:
+            self.report.counts[f"exports refused with {response.status_code}"] += 1
+            retryable = response.status_code in (429, 503) and "retry-after" in response.headers
+            self.report.expect(retryable, f"An export got a {response.status_code} that is not sent again")
+        return response.status_code == 200
+
+    def _trouble_judges(self, chance):
+        while True:
+            for mood in chance.sample(MoodyJudge.MOODS, len(MoodyJudge.MOODS)):
+                if self._calm.wait(chance.uniform(0.5, 3)):
+                    return
+                chance.choices(self._judges, (2, 1))[0].suffer(mood, chance.uniform(0.5, 3))
+                self.report.counts[f"spells of a judge: {mood}"] += 1
+
+    def _edit(self, chance):
+        edited, doomed = f"/evaluation-rules/{self._edited['id']}", []
+        new_rule = {"name": "doomed", "evaluatorId": self._template["id"], "maxInvocationsPerHour": 0}
+        while not self._calm.wait(chance.uniform(0.2, 1)):
+            connection = {"llmConnectionId": chance.choice(self._connections)["id"]}
+            reworded = {"prompt": f"Is {{{{generation}}}} under {chance.randrange(99)} words?"}
+            method, path, body = chance.choice(
+                [
+                    ("PATCH", edited, {"enabled": chance.random() < 0.6}),
+                    ("PATCH", edited, {"samplingRate": chance.choice([0.3, 1])} | connection),
+                    ("PATCH", f"/eval-templates/{self._template['id']}", reworded),
+                    ("DELETE", doomed[0], None)
+                    if doomed
+                    else ("POST", "/evaluation-rules", new_rule | connection),
+                ]
+            )
+            with suppress(httpx.TransportError):
+                response = chance.choice(self._nodes).http.request(method, B + path, json=body)
+                allowed = response.is_success or response.status_code == 503 or method == "DELETE"
+                self.report.expect(
+                    allowed and response.status_code != 500, f"{method} {path}: {response.text}"
+                )
+                if method == "POST" and response.is_success:
+                    doomed.append(f"/evaluation-rules/{response.json()['id']}")
+                elif method == "DELETE" and response.status_code != 503:
+                    doomed.pop()
+                if response.is_success:
+                    self.report.counts["rules deleted" if method == "DELETE" else "edits"] += 1
+
+    def account(self):
+        """Through the API alone, but for a look at PGQueuer's table."""
+        api, report = self._nodes[0], self.report
+        traces = defaultdict(list)
+        for span in self._acknowledged.values():
+            traces[span.trace_id].append(span)
+        self._drain(api)
+        scores = Counter(
+            (score["ruleId"], score["traceId"], score["observationId"] or None)
+            for score in _every(api, "/v2/scores")
+        )
+        evaluations = defaultdict(list)
+        for one in _every(api, "/evaluations"):
+            key = (one["ruleId"], one["traceId"], one["spanId"])
+            evaluations[key].append(one)
+            report.counts[f"evaluations: {one['status']}"] += 1
+            report.expect(one["status"] != "pending", f"Still waiting: {one}")
+            report.expect(one["status"] == "scored" or one["reason"], f"No score and no reason: {one}")
+            report.expect(one["status"] != "scored" or (one["scoreId"] and scores[key]), f"No score: {one}")
+            report.expect(
+                "internal" not in one["reason"] and "Error)" not in one["reason"], f"Our fault: {one}"
+            )
+        for key, number in scores.items():
+            report.expect(number == 1 == len(evaluations[key]), f"{number} scores for {key}")
+        for trace_id, spans in traces.items():
+            self._account_for_trace(api, trace_id, spans, evaluations)
+        self._account_for_totals(api, evaluations)
+        report.counts["spans acknowledged"] = len(self._acknowledged)
+        for error in set(re.findall(r"Traceback(?s:.*?)\n(\w.*)", self._log.read_text())):
+            report.expect(False, f"A server logged a traceback: {error}")
+
+    def _drain(self, api):
+        quiet_after = time.monotonic() + 3  # Until then a trace may still be settling.
+
+        def drained():
+            time.sleep(0.5)
+            waiting = api.evaluations(status="pending")
+            jobs = self._postgres and query(
+                self._postgres.url, "SELECT 1 FROM pgqueuer WHERE status = 'picked'"
+            )
+            return time.monotonic() > quiet_after and not waiting and not jobs
+
+        with suppress(AssertionError):  # What still waits is reported with the rest.
+            eventually(drained, DRAIN_SECONDS)
+
+    def _account_for_trace(self, api, trace_id, spans, evaluations):
+        report, response = self.report, api.http.get(f"{B}/traces/{trace_id}")
+        stored = {one["spanId"]: one for one in response.json().get("spans", [])}
+        for span in spans:
+            report.expect(span.span_id in stored, f"The span {span.span_id} was acknowledged, and is lost")
+            if span.span_id not in stored or not span.parent_id:
+                continue
+            outcomes = {one["ruleId"]: one for one in stored[span.span_id]["outcomes"]}
+            for one in outcomes.values():
+                report.expect(one["outcome"] == "scored" or one["reason"], f"No reason: {one}")
+            steady, escalated = (
+                evaluations[rule["id"], trace_id, span.span_id] for rule in (self._steady, self._escalated)
+            )
+            report.expect(len(steady) == 1, f"The span {span.span_id} has {len(steady)} evaluations, not one")
+            unsure = any(one["reason"] == "unsure" for one in steady)
+            report.expect(
+                len(escalated) == unsure, f"The span {span.span_id} was not escalated as it should be"
+            )
+            capped = outcomes[self._capped["id"]]["outcome"]
+            report.expect(capped in ("scored", "error", "capped", "sampled_out"), f"Unexplained: {capped}")
+        if any(span.parent_id for span in spans):
+            rounds = evaluations[self._whole["id"], trace_id, None]
+            report.expect(len(rounds) == 1, f"The trace {trace_id} has {len(rounds)} evaluations, not one")
+
+    def _account_for_totals(self, api, evaluations):
+        report = self.report
+        for rule in (self._steady, self._escalated, self._whole, self._capped, self._edited):
+            ended = Counter(
+                one["status"] for key in evaluations if key[0] == rule["id"] for one in evaluations[key]
+            )
+            stats = api.stats(rule)
+            totals = (stats["scored"], stats["failed"], stats["skipped"])
+            expected = (ended["scored"], ended["error"], ended["skipped"])
+            report.expect(totals == expected, f"The totals of {rule['name']} are {totals}, not {expected}")
+        first_calls = {}
+        for call in self._judges[0].requests:
+            if "capped answer" in str(call.body["questions"]):
+                first_calls.setdefault(call.body["state"]["query"], call.at)
+        for number, at in enumerate(first_calls.values(), 1):
+            report.expect(
+                number <= CAP + CAP * (at - self._started) / 3600, f"The cap was exceeded: {number}"
+            )
+        report.counts[f"spans judged under a cap of {CAP} an hour"] = len(first_calls)
+        report.counts["spans that the cap turned away"] = api.stats(self._capped)["capped"]
+
+
+def _trace(chance):
+    """A root and three model calls, of which some are hard enough to escalate and some have no reply."""
+
+    def new_id(size):
+        return chance.randbytes(size).hex()
+
+    root = TestSpan({}, "request", new_id(16), new_id(8))
+    replies = chance.choices(["At nine.", "That is hard to say.", None], (7, 2, 1), k=3)
+    ids = {"trace_id": root.trace_id, "parent_id": root.span_id}
+    return [root, *(chat(f"Question {new_id(8)}?", reply, span_id=new_id(8), **ids) for reply in replies)]
+
+
+def _every(api, path):
+    for page in count(1):
+        if not (rows := api.get(path, limit=2000, page=page)["data"]):
+            return
+        yield from rows
+
+
+def fault_run(kind, kills, seed, tmpfs=False):
+    with ExitStack() as stack:
+        run = Run(stack, kind, seed, tmpfs)
+        run.suffer(kills)
+        run.account()
+        return run.report
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("databases", nargs="*", default=["sqlite", "postgres"], metavar="sqlite|postgres")
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--tmpfs", action="store_true")
+    options = parser.parse_args()
+    if unknown := set(options.databases) - {"sqlite", "postgres"}:
+        parser.error(f"{unknown.pop()} is neither sqlite nor postgres")
+    broken = 0
+    for kind in options.databases:
+        began = time.monotonic()
+        report = fault_run(kind, options.kills, options.seed, options.tmpfs)
+        print(f"{kind}, in {time.monotonic() - began:.0f} s: {len(report.broken)} promises broken")
+        for name, number in sorted(report.counts.items()):
+            print(f"{number:>9,} {name}")
+        for promise in report.broken[:20]:
+            print("BROKEN", promise)
+        broken += len(report.broken)
+    sys.exit(bool(broken))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+"""The things that the fault run breaks: servers, their disk, and their judges."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+from aiohttp import web
+
+from tests.fakes import faults
+from tests.fakes.judges import FakeJudge
+from tests.servers import SECRET_KEY, Api, clean_environ, eventually, free_port
+
+
+class Node(Api):
+    """`spanjudge serve` on a port that it keeps. Unlike a `ProcessServer`, it can be killed as it starts."""
+
+    def __init__(self, database, log):
+        port, self._log = free_port(), log
+        self._command = [sys.executable, "-m", "rules_engine", "serve", "--database", database]
+        self._command += ["--port", str(port), "--grpc-port", "0"]
+        self.connect(f"http://127.0.0.1:{port}")
+        self.start()
+
+    def start(self):
+        environ = clean_environ(SPANJUDGE_SECRET_KEY=SECRET_KEY)
+        self.process = subprocess.Popen(
+            self._command, env=environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+        # Through a pipe, so that a limit on the server's files does not cut its log.
+        with open(self._log, "a") as log:
+            self._logger = subprocess.Popen(["cat"], stdin=self.process.stdout, stdout=log)
+        self.process.stdout.close()
+
+    def wait_until_ready(self):
+        def ready():
+            assert self.process.poll() is None, f"A server ended by itself:\n{self._log.read_text()[-3000:]}"
+            with suppress(httpx.TransportError):
+                return self.http.get("/healthz").status_code == 200
+
+        eventually(ready, 120)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self._logger.wait()
+
+
+@contextmanager
+def small_disk(folder):
+    """Mounts a tmpfs, which takes root."""
+    folder.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=512m", "tmpfs", folder], check=True)
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", folder], check=True)
+
+
+@contextmanager
+def filled(folder):
+    """A small disk, with no byte to spare."""
+    ballast = folder / "ballast"
+    try:
+        with open(ballast, "wb", buffering=0) as file, suppress(OSError):
+            for _ in range(1024):
+                file.write(bytes(1 << 20))
+        yield
+    finally:
+        ballast.unlink()
+
+
+@contextmanager
+def unable_to_write(pid):
+    """Writes to files fail in this process and its children, as on a full disk. It needs no privilege."""
+
+    def limit(size):
+        with suppress(OSError):
+            owner = os.stat(f"/proc/{pid}").st_uid
+            family = [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+            for member in family:
+                command = ["prlimit", f"--pid={member}", f"--fsize={size}:"]
+                as_owner = (
+                    {"user": owner, "group": os.stat(f"/proc/{pid}").st_gid} if os.geteuid() == 0 else {}
+                )
+                subprocess.run(command, capture_output=True, **as_owner)
+
+    limit(1024)
+    try:
+        yield
+    finally:
+        limit("unlimited")
+
+
+class MoodyJudge(FakeJudge):
+    """Each mood is a way to fail, which `suffer` puts on for a while."""
+
+    MOODS = ("down", "overloaded", "slow", "endless", "rate-limiting", "rubbish", "not JSON", "key refused")
+
+    def suffer(self, mood, seconds):
+        fault = {
+            "overloaded": faults.overloaded(),
+            "endless": faults.drip(),
+            "rate-limiting": faults.rate_limited(retry_after=1),
+            "rubbish": faults.rubbish(),
+            "not JSON": faults.raw(200, "<html>Welcome to the guest network</html>"),
+            "key refused": faults.bad_key(),
+        }.get(mood)
+        usual_delay = self.delay
+        self.fail, self.delay = lambda call: fault, 1.5 if mood == "slow" else usual_delay
+        if mood == "down":
+            self._run(self._hang_up())
+        time.sleep(seconds)
+        if mood == "down":
+            self._run(self._listen_again())
+        self.fail, self.delay = lambda call: None, usual_delay
+
+    async def _hang_up(self):
+        for site in self._runner.sites:
+            await site.stop()
+        for connection in self._runner.server.connections:
+            connection.force_close()
+
+    async def _listen_again(self):
+        await web.TCPSite(self._runner, "127.0.0.1", httpx.URL(self.url).port, backlog=1024).start()
