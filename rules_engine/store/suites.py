@@ -42,11 +42,12 @@ def delete_test(tx: Tx, test_id: str) -> None:
     tx.execute(delete(TESTS).where(TESTS.c.id == test_id))
 
 
-def add_result(tx: Tx, test: MonitorRow, **columns: Any) -> None:
+def add_result(tx: Tx, test: MonitorRow, **columns: Any) -> ResultRow:
     number = test.results + 1
-    tx.execute(insert(RESULTS).values(test_id=test.id, number=number, **columns))
     tx.execute(delete(RESULTS).where(_R.test_id == test.id, _R.number <= number - RESULTS_KEPT))
     change_test(tx, test.id, results=number)
+    statement = insert(RESULTS).values(test_id=test.id, number=number, **columns).returning(RESULTS)
+    return fetch(tx, ResultRow, statement)[0]
 
 
 def change_result(tx: Tx, result_id: str, **columns: Any) -> None:

@@ -217,7 +217,7 @@ def _scale_warnings(test: Definition) -> Iterator[str]:
         lowest, highest = (0, 1) if threshold.measurement.endswith("Rate") else (one.lowest, one.highest)
         if not lowest <= threshold.value <= highest:
             fate = "always" if threshold.holds(lowest) else "never"
-            yield f"The threshold {threshold} is outside its scale of {lowest} to {highest}, so it {fate} holds."
+            yield f"{threshold} {fate} holds: the value is outside its scale of {lowest} to {highest}."
 
 
 def _ignored(document: Mapping[str, Any], parameters: list[Fields]) -> Iterator[str]:

@@ -37,7 +37,7 @@ class Choice:
         if self.connection is None or self.connection.provider != "local":
             return []
         return [
-            f"The local judge tends to misread {one.label}. It needs a yes/no question, asked the positive way."
+            f"The local judge tends to misread {one.label}. Ask a yes/no question, the positive way."
             for one in test.criteria
             if question_warnings(self.connection, one.decision.question(one.text))
         ]

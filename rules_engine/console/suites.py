@@ -1,0 +1,165 @@
+"""The Tests pages: the list, the create form, and each test's history."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from rules_engine.api import suites as api
+from rules_engine.api.wire import App, Page
+from rules_engine.console import plots
+from rules_engine.console.forms import Form
+from rules_engine.console.pages import redirect, render
+from rules_engine.errors import Invalid
+from rules_engine.judges.providers import PROVIDERS
+from rules_engine.suites.definition import MODELS, OPERATORS, Definition, Threshold
+from rules_engine.suites.editing import get_test
+from rules_engine.suites.judging import LOCAL, current_judge
+
+router = APIRouter(prefix="/tests")
+
+_HISTORY = 50
+_WINDOWS = ((300, "5 minutes"), (900, "15 minutes"), (3600, "1 hour"), (21600, "6 hours"), (86400, "1 day"))
+_DELAYS = ((0, "None"), (60, "1 minute"), (300, "5 minutes"), (3600, "1 hour"))
+_DEFAULTS = {"value": 0.9, "fraction": 100, "evaluationWindow": 3600, "delayWindow": 60}
+_EVALUATOR = "thresholds[0].insightParameters[1].value"
+_CONTROLS = {
+    "thresholds[0].insightParameters[0].value[0].criteria": "criteria",
+    "thresholds[0].insightParameters[0].value[0].kind": "kind",
+    "thresholds[0].measurement": "measurement",
+    "thresholds[0].operator": "operator",
+    f"{_EVALUATOR}.model": "model",
+    f"{_EVALUATOR}.sample.limit": "limit",
+}
+
+
+@router.get("")
+async def tests_page(request: Request, app: App) -> Response:
+    return render(request, "tests.html", tests=(await api.list_tests(app)).data)
+
+
+@router.get("/new")
+async def new_test_page(request: Request, app: App) -> Response:
+    return await _form_page(request, app, Form(_DEFAULTS))
+
+
+@router.post("/new")
+async def create_test(request: Request, app: App) -> Response:
+    form = await Form.posted(request)
+    with form.checking(_CONTROLS):
+        created = await api.create_test(app, api.TestBody.model_validate(_document(form)))
+        return redirect(f"/tests/{created.id}", "Created.")
+    return await _form_page(request, app, form)
+
+
+@router.get("/{test_id}")
+async def test_page(
+    request: Request,
+    app: App,
+    test_id: str,
+    page: Annotated[int, Query(ge=1, le=1_000_000)] = 1,
+    result: str = "",
+) -> Response:
+    stored = await app.database.peek(get_test, test_id)
+    history = await api.list_test_results(app, test_id, Page(page, _HISTORY))
+    # A window with nothing in it says less than the last one that was judged.
+    shown = next((one for one in history.data if one.sampled), history.data[0] if history.data else None)
+    return render(
+        request,
+        "test.html",
+        test=await api.get_test(app, test_id),
+        definition=stored.definition,
+        document=stored.document,
+        history=history,
+        shown=await api.get_test_result(app, test_id, result) if result else shown,
+        trends=[_trend(stored.definition, one, history.data) for one in stored.definition.thresholds],
+    )
+
+
+@router.post("/{test_id}/run")
+async def run_test(app: App, test_id: str) -> Response:
+    started = await api.run_test(app, test_id)
+    return redirect(f"/tests/{test_id}?result={started.id}", "Started.")
+
+
+@router.post("/{test_id}/archived")
+async def archive_test(request: Request, app: App, test_id: str) -> Response:
+    archived = (await Form.posted(request)).checked("archived")
+    await api.update_test(app, test_id, api.TestBody.model_validate({"archived": archived or None}))
+    return redirect(f"/tests/{test_id}", "Archived." if archived else "Resumed.")
+
+
+@router.post("/{test_id}/delete")
+async def delete_test(app: App, test_id: str) -> Response:
+    await api.delete_test(app, test_id)
+    return redirect("/tests", "Deleted.")
+
+
+async def _form_page(request: Request, app: App, form: Form) -> Response:
+    stored = (await app.catalog()).connections.values()
+    connections = [one.connection for one in stored if PROVIDERS[one.connection.provider].kind == "decision"]
+    options = {"": "The default"} | {one.id: one.name for one in connections}
+    if all(one.provider != LOCAL.provider for one in connections):
+        options[LOCAL.name] = "The local model"
+    return render(
+        request,
+        "test_form.html",
+        form=form,
+        connections=list(options.items()),
+        choices={named: current_judge(named, stored, app.runtime.environ) for named in options},
+        models=[("", "The connection's default"), *((model, model) for model in MODELS)],
+        operators=[(one, one) for one in OPERATORS],
+        windows=_WINDOWS,
+        delays=_DELAYS,
+    )
+
+
+def _document(form: Form) -> dict[str, Any]:
+    if (value := form.number("value")) is None or not 0 <= value <= 1:
+        raise Invalid("value", "is not a number from 0 to 1", "For 90%, write 0.9.")
+    criterion = {"criteria": form.text("criteria"), "kind": form.text("kind") or "noul"}
+    sample = _given(fraction=form.share("fraction"), limit=form.whole("limit"))
+    evaluator = _given(provider="typesafe", model=form.text("model"), sample=sample)
+    threshold = {
+        "insightParameters": [
+            {"name": "criteria_list", "value": [criterion]},
+            {"name": "classifier_evaluator", "value": evaluator},
+        ],
+        "measurement": form.text("measurement"),
+        "operator": form.text("operator"),
+        "value": value,
+    }
+    return _given(
+        name=form.text("name"),
+        mode="monitoring",
+        evaluationWindow=form.whole("evaluationWindow"),
+        delayWindow=form.whole("delayWindow"),
+        connection=form.text("connection"),
+        thresholds=[threshold],
+    )
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value not in (None, "")}
+
+
+def _trend(test: Definition, threshold: Threshold, results: list[api.ResultOut]) -> dict[str, Any]:
+    """Follows the criterion through a reordering, by its key or else its name."""
+    criterion, is_rate = test.criteria[threshold.position], threshold.measurement.endswith("PassRate")
+    points, band = [], []
+    for result in sorted(results, key=lambda one: one.window_end):
+        known_as = [one.key or one.name for one in result.criteria]
+        identity = criterion.key or criterion.label
+        position = known_as.index(identity) if identity in known_as else None
+        name = f"criteria{position}{'PassRate' if is_rate else 'MeanScore'}"
+        if name in result.measurements:
+            points.append((result.window_end, result.measurements[name]))
+            band.append((result.window_end, result.intervals[name].low, result.intervals[name].high))
+    title = f"{criterion.label}: {'pass rate' if is_rate else 'mean score'}"
+    return {
+        "title": title,
+        "line": plots.Line("Pass rate" if is_rate else "Mean score", points, band=band),
+        "unit": "percent" if is_rate else "decimal",
+        "low": 0 if is_rate else criterion.lowest,
+        "high": 1 if is_rate else criterion.highest,
+        "mark": (threshold.value, f"{threshold.operator} {threshold.value:g}"),
+    }

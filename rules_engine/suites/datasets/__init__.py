@@ -1,0 +1,1 @@
+"""Reading a dataset one row at a time."""

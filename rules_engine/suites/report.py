@@ -1,0 +1,232 @@
+"""What a test came to: the counts as they grow row by row, and the report that is made of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from rules_engine.stats.intervals import Sums, mean_interval, proportion_interval
+from rules_engine.suites.criteria import Criterion, Kind
+from rules_engine.suites.definition import Definition
+from rules_engine.suites.judging import Choice, Source
+
+WORST_ROWS = 5
+
+Status = Literal["running", "passing", "failing", "skipped", "error"]
+Fate = Literal["judged", "declined", "skipped", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    """What became of one criterion on one row."""
+
+    fate: Fate
+    #: The probability of a 1, or the point on the scale.
+    answer: float | None = None
+    reason: str = ""
+    truncated: bool = False
+
+
+class Document(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
+
+
+class FailingRow(Document):
+    #: Such as "line 12" in a dataset. For a span, its trace id and span id with a slash between.
+    row: str
+    answer: float
+    excerpt: str = ""
+
+
+class Counts(Document):
+    judged: int = 0
+    declined: int = 0
+    #: A value that a criterion names was missing or blank.
+    skipped: int = 0
+    #: The judge gave no usable reply.
+    failed: int = 0
+
+    def count(self, fate: Fate) -> None:
+        setattr(self, fate, getattr(self, fate) + 1)
+
+
+class CriterionCounts(Counts):
+    passed: int = 0
+    #: The failing rows that are furthest from passing.
+    worst: list[FailingRow] = Field(default_factory=list)
+
+
+class CriterionTally(CriterionCounts):
+    total: float = 0.0
+    squares: float = 0.0
+
+    def add(self, criterion: Criterion, answer: float, row: str, excerpt: str) -> None:
+        verdict = criterion.verdict(answer)
+        self.total += verdict
+        self.squares += verdict * verdict
+        if criterion.passes(answer):
+            self.passed += 1
+            return
+        sign = 1 if criterion.passes_above else -1
+        rows = [*self.worst, FailingRow(row=row, answer=answer, excerpt=excerpt)]
+        # Ties go by place, so that the order in which replies came plays no part.
+        self.worst = sorted(rows, key=lambda one: (sign * one.answer, len(one.row), one.row))[:WORST_ROWS]
+
+
+class Tally(Counts):
+    """A row counts under each fate that any of its criteria had."""
+
+    criteria: list[CriterionTally] = Field(default_factory=list)
+    #: The rows that there were, and those of them that the sample took.
+    rows: int = 0
+    sampled: int = 0
+    truncated: int = 0
+    #: The first reason for each fate.
+    reasons: dict[str, str] = Field(default_factory=dict)
+    cost_usd: float | None = None
+
+    def add(self, test: Definition, row: str, judgements: Sequence[Judgement], excerpt: str = "") -> None:
+        self.criteria = self.criteria or [CriterionTally() for _ in test.criteria]
+        for fate in {one.fate for one in judgements}:
+            self.count(fate)
+        self.truncated += any(one.truncated for one in judgements)
+        for criterion, tally, one in zip(test.criteria, self.criteria, judgements, strict=True):
+            tally.count(one.fate)
+            if one.answer is None:
+                self.reasons.setdefault(one.fate, f"{one.reason.rstrip('.')} ({row}).")
+            else:
+                tally.add(criterion, one.answer, row, excerpt)
+
+    def spend(self, cost_usd: float | None) -> None:
+        if cost_usd is not None:
+            self.cost_usd = (self.cost_usd or 0.0) + cost_usd
+
+
+class Bounds(Document):
+    low: float
+    high: float
+
+
+class JudgeUsed(Document):
+    source: Source
+    description: str
+    model: str = ""
+
+    @classmethod
+    def of(cls, choice: Choice, test: Definition, environ: Mapping[str, str]) -> "JudgeUsed":
+        return cls(source=choice.source, description=choice.description, model=choice.model(test, environ))
+
+
+class CriterionReport(CriterionCounts):
+    name: str
+    key: str
+    kind: Kind
+
+
+class ThresholdReport(Document):
+    measurement: str
+    operator: str
+    value: float
+    #: None when there is no measurement.
+    holds: bool | None
+
+
+class Report(Counts):
+    name: str
+    status: Status
+    status_message: str
+    #: False for what is only listed: another kind of test, or one of another mode.
+    run: bool = True
+    rows: int = 0
+    sampled: int = 0
+    measurements: dict[str, float] = Field(default_factory=dict)
+    #: 95%, by measurement.
+    intervals: dict[str, Bounds] = Field(default_factory=dict)
+    thresholds: list[ThresholdReport] = Field(default_factory=list)
+    criteria: list[CriterionReport] = Field(default_factory=list)
+    judge: JudgeUsed | None = None
+    #: None when no call had a known price.
+    cost_usd: float | None = None
+    #: Why rows were left out or cut short, with the first of each kind.
+    notes: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+
+
+def report_of(test: Definition, tally: Tally, choice: Choice, environ: Mapping[str, str]) -> Report:
+    tallies = tally.criteria or [CriterionTally() for _ in test.criteria]
+    measurements, intervals = {}, {}
+    for position, (criterion, one) in enumerate(zip(test.criteria, tallies, strict=True)):
+        rate = mean = proportion_interval(one.passed, one.judged)
+        if criterion.kind == "score":
+            mean = mean_interval(
+                Sums(one.judged, one.total, one.squares), criterion.lowest, criterion.highest
+            )
+        for name, found in ((f"criteria{position}PassRate", rate), (f"criteria{position}MeanScore", mean)):
+            if found:
+                # Unrounded, the mean of a hundred times 0.95 misses a threshold of 0.95.
+                measurements[name] = found.value if found is rate else round(found.value, 9)
+                intervals[name] = Bounds(low=found.low, high=found.high)
+    status, message = _status(test, tally, measurements)
+    if choice.connection is None and not tally.sampled:
+        message = choice.description
+    return Report(
+        name=test.name,
+        status=status,
+        status_message=message,
+        **tally.model_dump(include={*Counts.model_fields, "rows", "sampled"}),
+        measurements=measurements,
+        intervals=intervals,
+        thresholds=[
+            ThresholdReport(
+                measurement=one.measurement,
+                operator=one.operator,
+                value=one.value,
+                holds=one.holds(measurements[one.measurement]) if one.measurement in measurements else None,
+            )
+            for one in test.thresholds
+        ],
+        criteria=[
+            CriterionReport(name=criterion.label, key=criterion.key, kind=criterion.kind, **one.model_dump())
+            for criterion, one in zip(test.criteria, tallies, strict=True)
+        ],
+        judge=JudgeUsed.of(choice, test, environ),
+        cost_usd=tally.cost_usd,
+        notes=_left_out(tally),
+        warnings=[*test.warnings, *choice.warnings(test)],
+    )
+
+
+def _status(test: Definition, tally: Tally, measurements: dict[str, float]) -> tuple[Status, str]:
+    if not tally.sampled:
+        return "skipped", "The sample took no row." if tally.rows else "There was nothing to judge."
+    if tally.failed:
+        counted = f"{tally.failed:,} of {rows_of(tally.sampled)}"
+        return "error", f"The judge failed on {counted}: {tally.reasons['failed']}"
+    for threshold in test.thresholds:
+        if threshold.measurement not in measurements:
+            fate = "declined" if tally.criteria[threshold.position].declined else "skipped"
+            label = test.criteria[threshold.position].label
+            return "error", f"No row was judged on {label}. The first was {fate}: {tally.reasons[fate]}"
+    missed = [one for one in test.thresholds if not one.holds(measurements[one.measurement])]
+    return "failing" if missed else "passing", " ".join(
+        f"{one.measurement} is {measurements[one.measurement]:g}, and must be "
+        f"{'exactly' if one.operator == 'is' else one.operator} {one.value:g}."
+        for one in missed or test.thresholds
+    )
+
+
+def rows_of(count: int) -> str:
+    return f"{count:,} row{'' if count == 1 else 's'}"
+
+
+def _left_out(tally: Tally) -> list[str]:
+    found = [
+        f"Left out as {fate}: {rows_of(count)}. The first: {tally.reasons[fate]}"
+        for fate, count in (("declined", tally.declined), ("skipped", tally.skipped))
+        if count and tally.judged
+    ]
+    if tally.truncated:
+        found.append(f"The judge saw only part of {rows_of(tally.truncated)}.")
+    return found
