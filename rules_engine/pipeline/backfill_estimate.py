@@ -113,8 +113,10 @@ async def estimate(runtime: Runtime, catalog: Catalog, order: Order) -> Estimate
         revision, share = catalog.rules[rule_id], shares[rule_id]
         calls = load.calls * sample.scale
         cost = _times(await _cost(runtime, catalog, revision, load), sample.scale)
-        likely = (None, None) if share is None else (round(calls * share), _times(cost, share))
-        escalations.append(EscalationEstimate(rule_id, revision.rule.name, *likely, round(calls), cost))
+        likely = None if share is None else round(calls * share)
+        escalations.append(
+            EscalationEstimate(rule_id, revision.rule.name, likely, _times(cost, share), round(calls), cost)
+        )
     costs = [one.cost_usd for one in rules if one.cost_usd is not None]
     return Estimate(
         sample.spans,

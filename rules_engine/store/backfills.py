@@ -69,7 +69,7 @@ def active(tx: Tx) -> list[Backfill]:
     return fetch(tx, Backfill, query)
 
 
-def change(tx: Tx, run_id: str, **columns: Any) -> None:
+def change(tx: Tx, run_id: str, /, **columns: Any) -> None:
     """A run that has finished in the meantime is left alone."""
     tx.execute(update(BACKFILLS).where(_B.id == run_id, _B.finished_at.is_(None)).values(columns))
 

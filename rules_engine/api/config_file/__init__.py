@@ -1,0 +1,1 @@
+"""The configuration file: connections, templates, rules and tests, kept as code."""

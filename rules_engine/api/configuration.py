@@ -1,0 +1,28 @@
+"""Routes for the whole configuration, in the shape of its file."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Query
+
+from rules_engine.api.config_file.applying import Applied, apply
+from rules_engine.api.config_file.describing import export, snapshot
+from rules_engine.api.wire import App
+
+router = APIRouter(prefix="/configuration", tags=["Configuration"])
+
+
+@router.get("")
+async def export_configuration(app: App) -> dict[str, list[dict[str, Any]]]:
+    """Connections, templates, rules and tests, which refer to each other by name. It holds no secret."""
+    return await app.database.read(lambda tx: export(snapshot(tx, app.runtime.catalogs.load(tx))))
+
+
+@router.post("/apply")
+async def apply_configuration(
+    app: App,
+    document: Annotated[dict[str, Any], Body()],
+    dry_run: Annotated[bool, Query(alias="dryRun")] = False,
+    prune: Annotated[bool, Query(description="Delete what the body does not list")] = False,
+) -> Applied:
+    """All or nothing. Keys are sent as values: the server never fills in a variable for a client."""
+    return await apply(app, document, dry_run=dry_run, prune=prune)

@@ -1,0 +1,197 @@
+"""`spanjudge backfill`."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import typer
+
+from rules_engine.cli.choosing import FilterOption, JsonOption, find_rule, parse_filters, parse_time
+from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
+from rules_engine.cli.look import print_table
+from rules_engine.cli.terminal import err, plain, say
+from rules_engine.console.formats import money, percent, plural
+from rules_engine.errors import Invalid, SpanjudgeError, Unavailable
+
+_RUNS = "/v2/backfills"
+_FLAGS = {
+    "startTime": "--since",
+    "endTime": "--until",
+    "sampleRate": "--sample-rate",
+    "evaluatorIds": "RULES",
+}
+_POLL_SECONDS = 0.5
+#: Without a terminal, progress is a line this often at most.
+_LINE_SECONDS = 10
+#: A run outlasts a restart of the server, and so does watching it.
+_OUTAGE_SECONDS = 60
+
+Json = Mapping[str, Any]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(backfill)
+
+
+def backfill(
+    rules: Annotated[list[str] | None, typer.Argument(help="Names or ids of rules.")] = None,
+    since: Annotated[str, typer.Option(help="Like 7d or 2026-12-01, by the spans' start times.")] = "24h",
+    until: Annotated[str | None, typer.Option(help="Likewise.", show_default="now")] = None,
+    sample_rate: Annotated[float, typer.Option(help="In place of the rules' rates and caps.")] = 1.0,
+    filters: FilterOption = None,
+    name: Annotated[str | None, typer.Option(help="A name for the run.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Start without asking.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the estimate.")] = False,
+    wait: Annotated[bool, typer.Option(help="Show its progress until it ends.")] = True,
+    listing: Annotated[bool, typer.Option("--list", help="List the runs.")] = False,
+    watch: Annotated[str | None, typer.Option(metavar="ID", help="Show a run's progress.")] = None,
+    cancel: Annotated[str | None, typer.Option(metavar="ID", help="Cancel a run.")] = None,
+    as_json: JsonOption = False,
+    url: UrlOption = DEFAULT_URL,
+) -> None:
+    """Judge past spans that rules have not judged, after an estimate of the calls and the cost."""
+    if sum(map(bool, (rules, listing, watch, cancel))) != 1:
+        raise Invalid("", "Name the rules to backfill, or give one of --list, --watch and --cancel.")
+    with Client(url) as client:
+        if listing:
+            return _list(client.call("GET", _RUNS)["data"], as_json)
+        if cancel:
+            return _show(client.call("POST", f"{_RUNS}/{_run_id(client, cancel)}/cancel"), as_json)
+        if watch:
+            return _watch(client, _run_id(client, watch), as_json)
+        known, now = client.call("GET", "/evaluation-rules")["data"], datetime.now(UTC)
+        chosen = [find_rule(known, one) for one in rules or ()]
+        start, end = parse_time(since, "--since", now), parse_time(until, "--until", now) if until else now
+        body = {
+            "name": name or ", ".join(rule["name"] for rule in chosen)[:200],
+            "evaluatorIds": [rule["id"] for rule in chosen],
+            "startTime": round(start.timestamp() * 1e6),
+            "endTime": round(end.timestamp() * 1e6),
+            "sampleRate": sample_rate,
+            "filters": parse_filters(filters),
+        }
+        estimate = _estimate(client, body)
+        if dry_run and as_json:
+            return print(json.dumps(estimate, indent=2))
+        period = f"From {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC"
+        (_note if as_json else say)("\n".join(_estimate_lines(estimate, period)))
+        if dry_run:
+            return None
+        if not yes and estimate["exact"] and not estimate["calls"]:
+            return _note("There is nothing to judge.")
+        if not yes and not _agreed():
+            return _note("Nothing was started.")
+        run = client.call("POST", _RUNS, body)
+        return _watch(client, run["id"], as_json) if wait else _show(run, as_json)
+
+
+def _estimate(client: Client, body: Json) -> Any:
+    if not 0 < body["sampleRate"] <= 1:
+        raise Invalid("--sample-rate", "is not a fraction above 0 and at most 1", "For 25%, write 0.25.")
+    try:
+        return client.call("POST", f"{_RUNS}/estimate", body)
+    except Invalid as error:
+        field, _, problem = str(error).partition(": ")
+        raise (Invalid(_FLAGS[field], problem) if field in _FLAGS else error) from None
+
+
+def _estimate_lines(estimate: Json, period: str) -> Iterator[str]:
+    sampled = "" if estimate["exact"] else " The figures come from a sample."
+    yield f"{period}: {plural(estimate['spans'], 'span')}.{sampled}"
+    for rule in estimate["rules"]:
+        lacking = f", {rule['toSkip']:,} lacking a variable" if rule["toSkip"] else ""
+        found = f"{rule['matched']:,} matching, {rule['alreadyJudged']:,} already judged{lacking}"
+        yield f"  {rule['name']}: {found}, {rule['toJudge']:,} to judge"
+    yield f"Estimate: {_calls(estimate['calls'], estimate['costUsd'])}."
+    for one in estimate["escalations"]:
+        likely = "" if one["calls"] is None else f"likely {_calls(one['calls'], one['costUsd'])}; "
+        most = _calls(one["maxCalls"], one["maxCostUsd"])
+        yield f"  Besides, escalations to {one['name']}: {likely}at most {most}."
+
+
+def _calls(calls: int, cost: float | None) -> str:
+    return f"{plural(calls, 'call')}, {'at an unknown price' if cost is None else 'about ' + money(cost)}"
+
+
+def _agreed() -> bool:
+    err.print("Start the backfill? [y/N] ", end="")
+    if not (answer := sys.stdin.readline()):
+        err.print()
+        raise Invalid("", "Nothing was started, because there was no answer", "Add --yes.")
+    return answer.strip().lower() in ("y", "yes")
+
+
+def _watch(client: Client, run_id: str, as_json: bool) -> None:
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = (BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
+    said_at = time.monotonic()
+    try:
+        with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as progress:
+            task, reason = progress.add_task("", total=1), ""
+            while (run := _fetch(client, run_id))["finishedAt"] is None:
+                progress.update(task, completed=run["progress"], description=_counts(run))
+                if reason != (reason := run["statusReason"]) and reason:
+                    _note(reason)
+                if not err.is_terminal and time.monotonic() - said_at > _LINE_SECONDS:
+                    _note(f"{percent(run['progress'], 0)}: {_counts(run)}")
+                    said_at = time.monotonic()
+                time.sleep(_POLL_SECONDS)
+    except KeyboardInterrupt:
+        _note(f"The backfill goes on. To stop it: spanjudge backfill --cancel {run_id}")
+        raise typer.Exit(130) from None
+    _show(run, as_json)
+    if run["status"] != "completed":
+        raise SpanjudgeError(run["error"] or "The backfill was cancelled.")
+    if run["failed"]:
+        raise SpanjudgeError(f"{plural(run['failed'], 'evaluation')} failed. spanjudge scores shows why.")
+
+
+def _fetch(client: Client, run_id: str) -> Any:
+    deadline = time.monotonic() + _OUTAGE_SECONDS
+    while True:
+        try:
+            return client.call("GET", f"{_RUNS}/{run_id}")
+        except Unavailable:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(_POLL_SECONDS)
+
+
+def _run_id(client: Client, start: str) -> str:
+    found: list[str] = [run["id"] for run in client.call("GET", _RUNS)["data"] if run["id"].startswith(start)]
+    if len(found) != 1:
+        raise Invalid("", f"{len(found) or 'No'} backfills have an id that begins {start!r}", "See --list.")
+    return found[0]
+
+
+def _show(run: Json, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(run, indent=2))
+    else:
+        say(f"Backfill {run['id']} is {run['status']}" + (f": {_counts(run)}." if run["finishedAt"] else "."))
+
+
+def _list(runs: list[Json], as_json: bool) -> None:
+    if as_json:
+        return print(json.dumps({"data": runs}, indent=2))
+    rows = [
+        (run["id"][:8], run["config"]["name"], run["status"], percent(run["progress"], 0), _counts(run))
+        for run in runs
+    ]
+    return print_table(("Id", "Name", "Status", "Done", "Evaluations"), rows, "There are no backfills.")
+
+
+def _counts(run: Json) -> str:
+    others = {"already judged": run["alreadyJudged"]}
+    others |= {word: run[word] for word in ("escalated", "pending", "declined", "skipped", "failed")}
+    parts = [f"{run['scored']:,} scored", *(f"{size:,} {word}" for word, size in others.items() if size)]
+    floor = "at least " if run["unpriced"] and run["costUsd"] is not None else ""
+    return f"{', '.join(parts)}, cost {floor}{money(run['costUsd'])}"
+
+
+def _note(text: str) -> None:
+    err.print(plain(text), soft_wrap=True)

@@ -1,0 +1,55 @@
+"""Rules, times and filters as people type them on a command line."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
+
+import typer
+
+from rules_engine.errors import Invalid
+from rules_engine.rules.spelling import suggest
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+FilterOption = Annotated[
+    list[str] | None,
+    typer.Option("--filter", help="Like service_name=shop, with = != =~ !~ < <= > or >=. May be repeated."),
+]
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_AGO = re.compile(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])")
+_FILTER = re.compile(r"\s*([^=!<>]+?)\s*(==|!=|=~|!~|<=|>=|=|<|>)\s*(.*)", re.DOTALL)
+
+
+def find_rule(rules: Sequence[dict[str, Any]], wanted: str) -> dict[str, Any]:
+    """By id, by name, or else by name in any letter case."""
+    found = [rule for rule in rules if wanted in (rule["id"], rule["name"])]
+    found = found or [rule for rule in rules if rule["name"].casefold() == wanted.casefold()]
+    if len(found) > 1:
+        ids = ", ".join(rule["id"] for rule in found[:5])
+        raise Invalid("", f"{len(found)} rules are named {wanted!r}", f"Give the id of one: {ids}.")
+    if not found:
+        remedy = suggest(wanted, [rule["name"] for rule in rules]) if rules else "The server has no rules."
+        raise Invalid("", f"There is no rule {wanted!r}", remedy)
+    return found[0]
+
+
+def parse_time(text: str, flag: str, now: datetime) -> datetime:
+    """A time ago, such as 7d, or a date or time, which without a zone is in UTC."""
+    try:
+        if ago := _AGO.fullmatch(text.strip().lower()):
+            return now - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
+        time = datetime.fromisoformat(text.strip())
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        remedy = "Write it like 90m, 24h, 7d, 2026-12-01 or 2026-12-01T09:30Z."
+        raise Invalid(flag, f"{text!r} is not a time", remedy) from None
+
+
+def parse_filters(written: Sequence[str] | None) -> list[dict[str, str]] | None:
+    filters = []
+    for text in written or ():
+        if not (match := _FILTER.fullmatch(text)):
+            raise Invalid("--filter", f"{text!r} is not a filter", "Write it like span::tier=gold.")
+        filters.append({"name": match[1], "type": match[2], "value": match[3]})
+    return filters or None

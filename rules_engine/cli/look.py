@@ -1,0 +1,149 @@
+"""`spanjudge rules` and `spanjudge scores`: a look at a server from the terminal."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Annotated, Any, Literal
+
+import typer
+from rich.table import Column, Table
+
+from rules_engine.cli.choosing import FilterOption, JsonOption, find_rule, parse_filters, parse_time
+from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
+from rules_engine.cli.terminal import err, out, plain, say
+from rules_engine.console.formats import clip, count, decimal, money, percent
+
+Json = Mapping[str, Any]
+
+_PAGE = 2000
+#: Output that goes to a pipe has one line for each row.
+_UNLIMITED_WIDTH = 10_000
+_VERDICTS = {"pass": {"passed": True}, "fail": {"passed": False}, "unsure": {"unsure": True}}
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(rules)
+    app.command()(scores)
+
+
+def rules(
+    names: Annotated[list[str] | None, typer.Argument(help="Names or ids. By default, every rule.")] = None,
+    since: Annotated[str, typer.Option(help="The period of the figures, like 1h, 7d or 2026-12-01.")] = "24h",
+    enabled: Annotated[bool | None, typer.Option("--active/--paused", help="Only these.")] = None,
+    as_json: JsonOption = False,
+    url: UrlOption = DEFAULT_URL,
+) -> None:
+    """List the rules, with their scores, pass rate and cost."""
+    start = parse_time(since, "--since", datetime.now(UTC)).isoformat()
+    with Client(url) as client:
+        known = client.call("GET", "/evaluation-rules")["data"]
+        connections = {one["id"]: one for one in client.call("GET", "/llm-connections")["data"]}
+        chosen = [find_rule(known, name) for name in names] if names else known
+        chosen = [rule for rule in chosen if enabled in (None, rule["enabled"])]
+        for rule in chosen:
+            stats = client.call("GET", f"/evaluation-rules/{rule['id']}/stats", start=start)
+            del stats["series"], stats["stepSeconds"]
+            rule["stats"] = stats
+    if as_json:
+        return print(json.dumps({"data": chosen}, indent=2))
+    headers = ("Rule", "State", "Judge", "Scored", "Pass", "Undecided", "Capped", "Failed", "Cost")
+    rows = [_rule_row(rule, connections.get(rule["llmConnectionId"])) for rule in chosen]
+    print_table(headers, rows, "No rules. Create some in the console, or with spanjudge apply.")
+    for rule in chosen:
+        for warning in rule["warnings"]:
+            err.print(plain(f"Warning: {rule['name']}: {warning}", "yellow"), soft_wrap=True)
+    return None
+
+
+def scores(
+    rule: Annotated[str | None, typer.Option(help="A rule's name or id.")] = None,
+    name: Annotated[str | None, typer.Option(help="A score's name, also of one that was posted.")] = None,
+    verdict: Annotated[Literal["pass", "fail", "unsure"] | None, typer.Option(help="Only these.")] = None,
+    since: Annotated[str | None, typer.Option(help="Written since, like 1h, 7d or 2026-12-01.")] = None,
+    until: Annotated[str | None, typer.Option(help="Written before.")] = None,
+    trace: Annotated[str | None, typer.Option(help="A trace's id.")] = None,
+    least: Annotated[float | None, typer.Option("--min", help="The lowest value.")] = None,
+    most: Annotated[float | None, typer.Option("--max", help="The highest value.")] = None,
+    filters: FilterOption = None,
+    limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many at most.")] = 20,
+    as_json: JsonOption = False,
+    url: UrlOption = DEFAULT_URL,
+) -> None:
+    """List scores, newest first."""
+    now, parsed = datetime.now(UTC), parse_filters(filters)
+    query: dict[str, Any] = {
+        "name": name,
+        "traceId": trace,
+        "start": since and parse_time(since, "--since", now).isoformat(),
+        "end": until and parse_time(until, "--until", now).isoformat(),
+        "scoreValueMin": least,
+        "scoreValueMax": most,
+        "filters": parsed and json.dumps(parsed),
+        "limit": min(limit, _PAGE),
+        **_VERDICTS.get(verdict or "", {}),
+    }
+    with Client(url) as client:
+        if rule:
+            query["ruleId"] = find_rule(client.call("GET", "/evaluation-rules")["data"], rule)["id"]
+        first = client.call("GET", "/v2/scores", **query)
+        found, meta = list(islice(_all_scores(client, query, first), limit)), first["meta"]
+    if meta["traceFiltersTruncated"]:
+        err.print("The filters were tried on the newest scores only. Narrow the period to see more.")
+    if as_json:
+        return print(json.dumps({"data": found}, indent=2))
+    headers = ("Time (UTC)", "Name", "Verdict", "Value", "Trace", "Comment")
+    print_table(headers, [_score_row(score) for score in found], "No scores.")
+    if meta["totalItems"] > len(found):
+        more = "" if meta["totalIsExact"] else " or more"
+        err.print(f"The newest {len(found):,} of {meta['totalItems']:,}{more}. --limit shows more.")
+    return None
+
+
+def print_table(headers: Sequence[str], rows: Sequence[Sequence[str]], nothing: str) -> None:
+    if not rows:
+        return say(nothing)
+    table = Table(*(Column(header, overflow="fold") for header in headers), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(plain(" ".join(cell.split())) for cell in row))
+    if not out.is_terminal:
+        out.width = _UNLIMITED_WIDTH
+    return out.print(table)
+
+
+def _all_scores(client: Client, query: Json, first: Json) -> Iterator[Json]:
+    """Scores that come in the meantime push others onto the next page, which would show them twice."""
+    seen: set[str] = set()
+    for page in range(1, first["meta"]["totalPages"] + 1):
+        data = (first if page == 1 else client.call("GET", "/v2/scores", page=page, **query))["data"]
+        yield from (score for score in data if score["id"] not in seen)
+        seen.update(score["id"] for score in data)
+
+
+def _rule_row(rule: Json, connection: Json | None) -> Sequence[str]:
+    stats, judge = rule["stats"], "(deleted)"
+    if connection:
+        judge = connection["name"] + (" (paused)" if connection["status"] == "paused" else "")
+    return (
+        rule["name"],
+        "active" if rule["enabled"] else "paused",
+        judge,
+        count(stats["scored"]),
+        percent(stats["passRate"]),
+        percent(stats["undecidedShare"]),
+        count(stats["capped"]),
+        count(stats["failed"]),
+        ("≥ " if stats["unpriced"] and stats["costUsd"] is not None else "") + money(stats["costUsd"]),
+    )
+
+
+def _score_row(score: Json) -> Sequence[str]:
+    verdict = {True: "pass", False: "fail", None: "unsure" if score["unsure"] else ""}[score["passed"]]
+    return (
+        score["createdAt"][:19].replace("T", " "),
+        score["name"],
+        score["status"] or verdict,
+        score["stringValue"] or decimal(score["value"]),
+        score["traceId"],
+        clip(score["errorMessage"] or score["comment"], 160),
+    )
