@@ -12,6 +12,7 @@ from rules_engine.judges.providers import PROVIDERS, model_for
 from rules_engine.pipeline.material import MAX_SPANS, Material, load_material
 from rules_engine.pipeline.outcome import Outcome
 from rules_engine.pipeline.runtime import Runtime
+from rules_engine.pipeline.twins import judged_elsewhere
 from rules_engine.rules.questions import DecisionRequest, Request
 from rules_engine.rules.render import Rendering, render
 from rules_engine.rules.rule import Revision
@@ -25,6 +26,7 @@ from rules_engine.store.sql import Tx
 log = logging.getLogger(__name__)
 
 PAUSED = "The rule is paused. The evaluation goes on when it is resumed."
+_TWIN = "The span {0.span_id} of the trace {0.trace_id} describes the same model call, and is judged instead."
 #: Resuming a rule wakes its work at once.
 _PAUSED_SECONDS = 3600.0
 _DOCUMENT_WAIT_SECONDS = 2.0
@@ -58,10 +60,16 @@ def plan_jobs(tx: Tx, runtime: Runtime, jobs: Sequence[Job]) -> list[Plan]:
     started = [outcome for outcomes in due.values() for outcome in outcomes]
     with_documents = {Target.of(one.evaluation.target) for one in started if one.revision.reads_documents}
     material = load_material(tx, {Target.of(target) for _, target in due}, with_documents)
+    twins = judged_elsewhere(tx, started, material)
     plans = []
     for job in jobs:
         found = material.get(Target.of(job.target))
-        prepared = [_prepare(one, found, runtime, catalog, now) for one in due.pop(job[:2], ())]
+        prepared = [
+            one.skipped(_TWIN.format(twin))
+            if (twin := twins.get(one.evaluation.id))
+            else _prepare(one, found, runtime, catalog, now)
+            for one in due.pop(job[:2], ())
+        ]
         plans.append(_grouped(prepared, catalog))
     return plans
 

@@ -19,7 +19,7 @@ from rules_engine.store.tables.telemetry import LOGS, SPANS
 
 SpanIds = tuple[str, str]
 
-_LONGEST_SCOPE_NAME = 200
+LONGEST_SCOPE_NAME = 200
 _STORED = select(SPANS.c.id, SPANS.c.arrived_at, SPANS.c.payload)
 _IN_TRACES = SPANS.c.trace_id.in_(bindparam("traces", expanding=True))
 _BY_IDS = _STORED.where(_IN_TRACES, SPANS.c.span_id.in_(bindparam("spans", expanding=True)))
@@ -65,7 +65,7 @@ def row_of(span: Span) -> dict[str, Any]:
         "ended_at": span.end_ns / 1e9,
         "parent_id": span.parent_id,
         "role": facts.role,
-        "scope_name": span.scope_name[:_LONGEST_SCOPE_NAME],
+        "scope_name": span.scope_name[:LONGEST_SCOPE_NAME],
         "session_id": stored_session_id(facts.session_id) or None,
         "payload": _codec.compress(span.to_bytes()),
     }

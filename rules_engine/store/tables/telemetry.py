@@ -11,6 +11,7 @@ class SpanRow(SQLModel, table=True):
     __table_args__ = (
         Index("spans_by_ids", "trace_id", "span_id", unique=True),
         Index("spans_by_time", "started_at"),
+        partial_index("calls_by_end", "scope_name", "ended_at", where="role = 'call'"),
         partial_index("spans_by_session", "session_id", where="session_id IS NOT NULL"),
     )
     #: Rises with arrival.

@@ -1,0 +1,58 @@
+"""One score for one model call, even when two instrumentations each send a span for it."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from rules_engine.pipeline.material import Material, load_material
+from rules_engine.pipeline.outcome import Outcome
+from rules_engine.rules.render import render
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.target import Target
+from rules_engine.spans.reading import describe, read
+from rules_engine.spans.twins import are_twins
+from rules_engine.store import evaluations
+from rules_engine.store.calls import possible_twins
+from rules_engine.store.sql import Tx
+from rules_engine.store.tables.work import Evaluation
+
+
+def judged_elsewhere(
+    tx: Tx, due: Sequence[Outcome], material: Mapping[Target, Material]
+) -> dict[int, Target]:
+    """By evaluation id, the twin on which the same rule judges the call instead.
+
+    Nothing is claimed: every evaluation of a call ranks them all alike, and only the first goes ahead.
+    """
+    calls = [one.spans[0] for target, one in material.items() if target.scope == "span"]
+    candidates = possible_twins(tx, [span for span in calls if describe(span).role == "call"])
+    if not candidates:
+        return {}
+    rivals: dict[str, dict[str, Evaluation]] = defaultdict(dict)
+    for row in evaluations.of_targets(tx, {"".join(ids) for twins in candidates.values() for ids in twins}):
+        if row.status != "skipped":
+            rivals[row.target][row.rule_id] = row
+    loaded = {**load_material(tx, {Target.of(key) for key in rivals} - material.keys(), ()), **material}
+    found = {}
+    for outcome in due:
+        row, target = outcome.evaluation, Target.of(outcome.evaluation.target)
+        for ids in sorted(candidates.get((target.trace_id, target.span_id), ())):
+            twin = Target("span", *ids)
+            rival, ours, theirs = rivals[twin.key].get(row.rule_id), loaded[target], loaded.get(twin)
+            if rival and theirs and _same_call(ours, theirs):
+                begun = rival.status != "pending" or rival.attempts > row.attempts == 0
+                if begun or (
+                    not row.attempts
+                    and _rank(rival, theirs, outcome.revision) < _rank(row, ours, outcome.revision)
+                ):
+                    found[row.id] = twin
+    return found
+
+
+def _same_call(a: Material, b: Material) -> bool:
+    return are_twins(a.spans[0], a.subject.conversation, b.spans[0], b.subject.conversation)
+
+
+def _rank(row: Evaluation, material: Material, revision: Revision) -> tuple[bool, bool, int]:
+    """First a span that has the rule's variables, then one that needs no log records, then the older."""
+    lacking = bool(render(revision, material.subject, decision=False, default_model="").missing)
+    return lacking, not read(material.spans[0]).has_content, row.id
