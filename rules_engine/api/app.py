@@ -7,16 +7,21 @@ from fastapi import FastAPI, Security
 from fastapi.security import APIKeyHeader
 
 from rules_engine.api import (
+    backfills,
+    configuration,
     connections,
     evaluations,
     failures,
+    metrics,
     otlp_http,
     rules,
     scores,
     stats,
+    suites,
     templates,
     traces,
     trials,
+    trust,
 )
 from rules_engine.api.access import Access, Guard
 from rules_engine.api.wire import BASE, App
@@ -31,6 +36,10 @@ _ROUTERS = (
     scores.router,
     evaluations.router,
     traces.router,
+    backfills.router,
+    suites.router,
+    trust.router,
+    configuration.router,
 )
 
 
@@ -54,6 +63,7 @@ def create_app(pipeline: Pipeline, access: Access) -> FastAPI:
     }
     for router in _ROUTERS:
         app.include_router(router, prefix=BASE, dependencies=[key], responses=refusals)
+    app.include_router(metrics.router, dependencies=[key], responses=refusals)
     app.add_api_route("/healthz", health, tags=["Health"])
     app.add_middleware(Guard, access=access)
     return app

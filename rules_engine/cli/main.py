@@ -6,12 +6,16 @@ from typing import Annotated
 
 import typer
 
-from rules_engine.cli import serve
+from rules_engine.cli import backfill, configure, database, demo, importing, look, run_tests, serve, trust
 from rules_engine.cli.terminal import complain, say
 from rules_engine.errors import Conflict, Invalid, NotFound, SpanjudgeError, TooLarge
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
+app.command()(demo.demo)
+app.command("import")(importing.import_files)
+for _commands in (configure, look, run_tests, backfill, trust, database):
+    _commands.register(app)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,5 +1,7 @@
 """`spanjudge serve`."""
 
+import asyncio
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -21,6 +23,7 @@ def serve(
     port: Annotated[int | None, _flag("For OTLP/HTTP, the API and the console.", "4318")] = None,
     grpc_port: Annotated[int | None, _flag("For OTLP/gRPC. 0 turns it off.", "4317")] = None,
     database: Annotated[str | None, _flag("A SQLite file, or a postgresql:// URL.", "spanjudge.db")] = None,
+    config: Annotated[Path | None, typer.Option(help="A file to apply at start, as apply does.")] = None,
     role: Annotated[str | None, _flag("On PostgreSQL: api, worker or all.", "all")] = None,
     span_retention_days: Annotated[float | None, _flag("0 keeps spans for ever.", "30")] = None,
     score_retention_days: Annotated[float | None, _flag("0 keeps scores for ever.", "0")] = None,
@@ -36,7 +39,6 @@ def serve(
 
 
 async def _announce(server: "Server") -> None:
-    say(
-        f"spanjudge is ready at {server.url}"
-        + (f", with OTLP/gRPC at {server.grpc_address}" if server.grpc_address else "")
-    )
+    grpc = f", with OTLP/gRPC at {server.grpc_address}" if server.grpc_address else ""
+    say(f"spanjudge is ready at {server.url}{grpc}")
+    await asyncio.Future()

@@ -15,11 +15,16 @@ import uvicorn
 
 from rules_engine.api.access import Access, is_loopback
 from rules_engine.api.app import create_app
+from rules_engine.cli.configure import apply_at_start
 from rules_engine.cli.settings import Settings
+from rules_engine.console import app as console
 from rules_engine.errors import Invalid
+from rules_engine.exports.sending import exporting
+from rules_engine.pipeline import backfill, drift
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import DAY, Options
 from rules_engine.store.database import is_postgres_url
+from rules_engine.suites import monitor
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +64,12 @@ async def serving(
         stack.callback(pipeline.database.close)
         listener = stack.enter_context(_listen(settings.host, settings.port))
         app = create_app(pipeline, access)
+        console.install(app)
+        for feature in (backfill, drift, monitor):
+            feature.install(pipeline)
+        await stack.enter_async_context(exporting(pipeline))
+        if settings.config:
+            await apply_at_start(pipeline, settings.config)
         await stack.enter_async_context(pipeline.running(work=settings.role != "api"))
         grpc_address = await _start_grpc(stack, settings, pipeline, access)
         config = uvicorn.Config(
@@ -84,7 +95,7 @@ async def serving(
 
 
 def run(settings: Settings, main: Callable[[Server], Coroutine[Any, Any, None]]) -> None:
-    """Serves until SIGINT or SIGTERM. `main` starts once the server is up, and need not end."""
+    """Starts `main` once the server is up, and serves until it ends, or until SIGINT or SIGTERM."""
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("rules_engine").setLevel(settings.log_level.upper())
 
@@ -94,9 +105,7 @@ def run(settings: Settings, main: Callable[[Server], Coroutine[Any, Any, None]])
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
         async with serving(settings) as server:
             task = asyncio.create_task(main(server))
-            task.add_done_callback(
-                lambda _: stop.set() if not task.cancelled() and task.exception() else None
-            )
+            task.add_done_callback(lambda _: stop.set())
             await stop.wait()
             if task.done():
                 task.result()

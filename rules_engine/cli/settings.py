@@ -1,5 +1,6 @@
 """The server's settings. Each is a SPANJUDGE_* variable and, but for the keys, a flag of `serve`."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, SecretStr, ValidationError, field_validator
@@ -17,6 +18,7 @@ class Settings(BaseSettings):
     port: int = Field(default=4318, ge=0, le=65535)
     grpc_port: int = Field(default=4317, ge=0, le=65535)
     database: str = Field(default="spanjudge.db", min_length=1, repr=False)
+    config: Path | None = None
     role: Literal["all", "api", "worker"] = "all"
     span_retention_days: float = Field(default=30, ge=0)
     score_retention_days: float = Field(default=0, ge=0)

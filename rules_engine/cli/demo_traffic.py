@@ -1,0 +1,63 @@
+"""The demo's conversations, sent as an instrumented application would send them."""
+
+import json
+import tomllib
+from dataclasses import dataclass
+from importlib.resources import files
+from itertools import chain, zip_longest
+
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.trace import SpanKind, Tracer
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    service: str
+    system: str
+    #: The user and the assistant in turn. The last is the reply.
+    turns: list[str]
+
+
+def conversations() -> list[Conversation]:
+    services = tomllib.loads(files(__package__).joinpath("demo_conversations.toml").read_text("utf-8"))
+    each = [
+        [Conversation(name, app["system"], turns) for turns in app["conversations"]]
+        for name, app in services.items()
+    ]
+    return [one for one in chain.from_iterable(zip_longest(*each)) if one]
+
+
+def send(url: str, key: str, chosen: list[Conversation]) -> dict[str, Conversation]:
+    """Returns the conversations by trace id, once the exporter has sent them."""
+    exporter = OTLPSpanExporter(f"{url}/v1/traces", headers={"X-API-Key": key})
+    processor, tracers = BatchSpanProcessor(exporter), {}
+    for service in {one.service for one in chosen}:
+        provider = TracerProvider(
+            ALWAYS_ON, Resource.create({"service.name": service}), shutdown_on_exit=False
+        )
+        provider.add_span_processor(processor)
+        tracers[service] = provider.get_tracer("demo")
+    sent = {_trace(tracers[one.service], one): one for one in chosen}
+    processor.shutdown()  # type: ignore[no-untyped-call]
+    return sent
+
+
+def _trace(tracer: Tracer, conversation: Conversation) -> str:
+    messages = [
+        {"role": "assistant" if index % 2 else "user", "parts": [{"type": "text", "content": text}]}
+        for index, text in enumerate(conversation.turns)
+    ]
+    attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.request.model": "demo-model",
+        "gen_ai.system_instructions": json.dumps([{"type": "text", "content": conversation.system}]),
+        "gen_ai.input.messages": json.dumps(messages[:-1]),
+        "gen_ai.output.messages": json.dumps(messages[-1:]),
+    }
+    with tracer.start_as_current_span("POST /chat", kind=SpanKind.SERVER) as request:
+        tracer.start_span("chat demo-model", kind=SpanKind.CLIENT, attributes=attributes).end()
+    return f"{request.get_span_context().trace_id:032x}"

@@ -1,0 +1,91 @@
+"""`spanjudge import`: saved OTLP, sent through the receiver as if it were live."""
+
+import gzip
+import time
+import zlib
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, BinaryIO, cast
+
+import typer
+from rich.progress import Progress
+
+from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
+from rules_engine.cli.terminal import complain, err, say
+from rules_engine.errors import Invalid, TooLarge, Unavailable
+
+if TYPE_CHECKING:
+    from rules_engine.spans.otlp_files import SavedRequest
+
+_MEDIA_TYPES = {"protobuf": "application/x-protobuf", "json": "application/json"}
+_TRIES = 30
+
+
+def import_files(
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            exists=True, dir_okay=False, help="OTLP protobuf, JSON or JSON Lines. A .gz is inflated."
+        ),
+    ],
+    url: UrlOption = DEFAULT_URL,
+) -> None:
+    """Load saved spans and log records. Rules judge them like live traffic, and a repeat changes nothing."""
+    from rules_engine.spans.otlp_files import saved_requests
+
+    totals: Counter[str] = Counter()
+    with Client(url) as client, Progress(console=err, transient=True) as progress:
+        bar = progress.add_task("Importing", total=2 * sum(path.stat().st_size for path in files))
+        # Log records go first, so that no span is judged before its content is there.
+        for signal in ("logs", "traces"):
+            for path in files:
+                problems = []
+                try:
+                    with path.open("rb") as raw:
+                        read = 0
+                        file = (
+                            cast(BinaryIO, gzip.GzipFile(fileobj=raw))
+                            if path.suffix.lower() == ".gz"
+                            else raw
+                        )
+                        for request in saved_requests(file):
+                            if request.signal is None and signal == "traces":
+                                problems.append((request.place, "is not an OTLP export request"))
+                            elif request.signal == signal and (problem := _send(client, request, totals)):
+                                problems.append((request.place, problem))
+                            progress.advance(bar, raw.tell() - read)
+                            read = raw.tell()
+                except (Invalid, TooLarge, OSError, EOFError, zlib.error) as error:
+                    if isinstance(error, Invalid) and error.field:
+                        raise
+                    problems += [("", str(error))] if signal == "traces" else []
+                totals["problems"] += len(problems)
+                for place, problem in problems:
+                    complain(f"{path}{', ' if place else ''}{place}: {problem}")
+    say(f"Imported {totals['traces']:,} spans and {totals['logs']:,} log records with content.")
+    if totals["problems"]:
+        raise typer.Exit(2)
+
+
+def _send(client: Client, request: "SavedRequest", totals: Counter[str]) -> str:
+    """Why any of the request was refused, or nothing."""
+    from rules_engine.spans.otlp import decode_logs, decode_traces
+
+    try:
+        batch = (decode_logs if request.signal == "logs" else decode_traces)(request.body, request.encoding)
+    except (Invalid, TooLarge) as error:
+        return str(error)
+    headers = {"Content-Type": _MEDIA_TYPES[request.encoding]}
+    for _ in range(_TRIES):
+        response = client.send("POST", f"/v1/{request.signal}", content=request.body, headers=headers)
+        if response.is_success:
+            totals[str(request.signal)] += len(batch.items)
+            return batch.message
+        if response.status_code == 401:
+            raise Invalid("SPANJUDGE_API_KEY", "the server refused it, or it is not set")
+        if response.status_code not in (429, 502, 503, 504):
+            return f"the server answered {response.status_code} {response.reason_phrase}"
+        time.sleep(1)
+    raise Unavailable(
+        "The server cannot store spans now. Run the import again later: a repeat changes nothing."
+    )
