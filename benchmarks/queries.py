@@ -1,0 +1,115 @@
+"""How the time of queries and pages grows with the number of spans and scores."""
+
+import asyncio
+import json
+import random
+import statistics
+import tempfile
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+from benchmarks.load import BATCH, batches
+from benchmarks.rig import fresh_server
+from rules_engine.judges.connection import Connection
+from rules_engine.judges.judge import Usage
+from rules_engine.pipeline.housekeeping import tidy
+from rules_engine.pipeline.outcome import Outcome
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.record import record
+from rules_engine.rules.questions import DecisionAnswer
+from rules_engine.rules.rule import Rule
+from rules_engine.store import evaluations
+from rules_engine.store.evaluations import EvaluationQuery
+from tests.servers import RELEVANCE, B
+
+DAYS = 28
+RULES = 4
+
+
+async def fill(path, count):
+    """Spans over four weeks, each scored by one of four rules. Only the judge's call is left out."""
+    now, draws = time.time() - DAYS * 86400, random.Random(2)
+    pipeline = Pipeline(str(path), clock=lambda: now, environ={})
+    usage = Usage("jev-1.14.0", 180, 400, 20, 0.0000168, "genai-prices")
+
+    def configure(editor):
+        editor.save_connection(Connection("judge", "judge", "typesafe", base_url="http://127.0.0.1:9"))
+        for number in range(RULES):
+            routes = [f"route-{route}" for route in range(number, 200, RULES)]
+            filters = [{"name": "span::app.route", "type": 4, "multi_value": routes}]
+            editor.save_rule(
+                Rule(f"rule-{number}", f"Rule {number}", RELEVANCE, "judge", filters=filters, cap=0)
+            )
+
+    def judge(tx):
+        outcomes = []
+        for row in evaluations.page(tx, EvaluationQuery(), BATCH):
+            begun, answer = (
+                Outcome(row, catalog.rules[row.rule_id]),
+                DecisionAnswer(draws.betavariate(0.9, 0.3)),
+            )
+            failed = draws.random() < 0.002
+            outcomes.append(
+                begun.failed("unreadable", "No score.") if failed else begun.answered(answer, usage, now)
+            )
+        record(tx, pipeline.runtime, outcomes)
+
+    await pipeline.edit(configure)
+    catalog, steps = await pipeline.catalog(), count // BATCH + 1
+    for body in batches(steps, clock=pipeline.runtime.clock):
+        now += DAYS * 86400 / steps
+        await pipeline.ingest.traces(body, "protobuf")
+        await pipeline.database.write(judge)
+    await tidy(pipeline.runtime)
+    pipeline.database.close()
+
+
+def requests(server):
+    def since(days):
+        return datetime.fromtimestamp(time.time() - days * 86400, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    trace = server.get("/v2/scores", limit=1, page=1000)["data"][0]["traceId"]
+    label = json.dumps([{"name": "span::app.route", "type": "eq", "value": "route-7"}])
+    return {
+        "scores, newest": f"{B}/v2/scores",
+        "scores of a rule": f"{B}/v2/scores?ruleId=rule-1&page=20",
+        "scores by name, 7 days": f"{B}/v2/scores?name=Rule 1&start={since(7)}",
+        "scores by value": f"{B}/v2/scores?scoreValueMax=0.1",
+        "scores by a value that none has": f"{B}/v2/scores?scoreValueMin=2",
+        "scores that are unsure": f"{B}/v2/scores?unsure=true&ruleId=rule-1",
+        "scores by span label": f"{B}/v2/scores?filters={label}",
+        "scores of a trace": f"{B}/v2/scores?traceId={trace}&ruleId=rule-1",
+        "evaluations": f"{B}/evaluations?ruleId=rule-1",
+        "verdicts": f"{B}/verdicts?ruleId=rule-1",
+        "spans": f"{B}/spans",
+        "chart, 24 hours": f"{B}/evaluation-rules/rule-1/stats",
+        "chart, 30 days": f"{B}/evaluation-rules/rule-1/stats?start={since(30)}",
+        "corrected pass rate": f"{B}/evaluation-rules/rule-1/estimate",
+        "metrics": "/metrics",
+        "page: evaluators": "/evaluators",
+        "page: a rule, 30 days": "/evaluators/rule-1?range=30d",
+        "page: scores": "/scores?range=30d",
+        "page: trace": f"/traces/{trace}",
+        "page: new rule": f"/evaluators/new?template={RELEVANCE}",
+        "page: review": "/evaluators/rule-1/review",
+    }
+
+
+def timings(count, keep=None):
+    """The median ms of each request. `keep` is a folder in which filled databases are kept and reused."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(keep or scratch, f"{count}.db")
+        if not path.exists():
+            asyncio.run(fill(path, count))
+        with fresh_server(path) as server:
+            return {name: _median_ms(server, url) for name, url in requests(server).items()}
+
+
+def _median_ms(server, url):
+    times = []
+    for _ in range(8):
+        started = time.perf_counter()
+        server.http.get(url).raise_for_status()
+        times.append((time.perf_counter() - started) * 1000)
+    return statistics.median(times[1:])

@@ -1,0 +1,105 @@
+"""spanjudge beside its floors, and optionally its peers, in one run: python -m benchmarks.speed --help"""
+
+import argparse
+import statistics
+import time
+
+from benchmarks import ingest, judging, peers, queries
+from benchmarks.load import batches
+from benchmarks.rig import fresh_server, memory_mb
+
+
+def row(measure, figure, target=""):
+    print(f"| {measure} | {figure} | {target} |", flush=True)
+
+
+def measure_ingest(options):
+    large, small = list(batches(120)), list(batches(5000, 4))
+    rounds = [
+        (
+            ingest.bare_loop(large),
+            *ingest.server_rate(large, rules=10, senders=4),
+            ingest.server_rate(large, rules=200, senders=4)[0],
+            ingest.server_rate(small, rules=10, senders=32)[0],
+        )
+        for _ in range(options.rounds)
+    ]
+    bare, ten, disk, many, tiny = map(statistics.median, zip(*rounds, strict=True))
+    row("The bare loop", f"{bare:,.0f} spans/s")
+    row("Ingest, ten rules", f"{ten:,.0f} spans/s: {ten / bare:.2f} of the bare loop", "0.6")
+    row("With 200 rules", f"{many:,.0f} spans/s: {many / ten:.2f} of the ten-rule rate", "0.7")
+    row(
+        "Requests of 4 spans, 32 senders",
+        f"{tiny:,.0f} spans/s: {tiny / ten:.2f} of the 512-span rate",
+        "0.15",
+    )
+    row("Disk a span", f"{disk:,.0f} bytes", "2,000")
+
+    starts = []
+    for _ in range(options.rounds):
+        with fresh_server() as server:
+            time.sleep(3)
+            starts.append((server.ready_seconds, memory_mb(server.process.pid)))
+    ready, idle = map(statistics.median, zip(*starts, strict=True))
+    row("Ready, on a new database", f"{ready:.2f} s")
+    row("Idle memory", f"{idle:.0f} MB", "150")
+    if options.peers:
+        theirs, their_ready = peers.mlflow(options.peers, large[:9])
+        row("Ingest against MLflow", f"{ten / theirs:.0f} times its {theirs:,.0f} spans/s", "20")
+        row("Ready against MLflow", f"{ready / their_ready:.2f} of its {their_ready:.1f} s", "0.25")
+
+
+def measure_judging(options):
+    def median(**settings):
+        runs = [judging.throughput(12, **settings) for _ in range(options.rounds)]
+        return statistics.median(rate for rate, _ in runs), max(calls for _, calls in runs)
+
+    (chat, _), (one, _), (five, calls) = median(provider="openai"), median(), median(rules=5)
+    row("Judged and stored, chat judge", f"{chat:,.0f} spans/s")
+    row("Judged and stored, decision judge", f"{one:,.0f} spans/s")
+    if options.peers:
+        theirs = peers.phoenix_evals(options.peers, 1500)
+        row("Chat judge against phoenix-evals", f"{chat / theirs:.1f} times its {theirs:,.0f} rows/s", "3.5")
+    row(
+        "Five decision rules",
+        f"{calls:g} request a span; {five:,.0f} scores/s: {five / one:.1f} times one rule's",
+        "1; 3",
+    )
+    ours, judges = judging.latency(20)
+    row(
+        "Acknowledgement to readable score",
+        f"p95 {ours:.0f} ms: {ours - judges:.0f} above the judge's {judges:.0f}",
+        "50",
+    )
+
+
+def measure_backlog(_options):
+    small, large = judging.backlog_memory([50_000, 500_000])
+    row("Peak memory, 500,000 waiting", f"{large:.0f} MB: {large / small:.2f} times that with 50,000", "1.5")
+
+
+def measure_queries(options):
+    small, large = (queries.timings(count, options.keep) for count in (100_000, 1_000_000))
+    for name, ms in large.items():
+        row(f"At 1,000,000: {name}", f"{ms:.1f} ms: {ms / small[name]:.1f} times that at 100,000", "2")
+
+
+PARTS = {
+    "ingest": measure_ingest,
+    "judging": measure_judging,
+    "backlog": measure_backlog,
+    "queries": measure_queries,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description="Takes about a quarter of an hour and 4 GB of disk. Linux only."
+    )
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--peers", metavar="FOLDER", help="also measure the peers, which are installed here")
+    parser.add_argument("--keep", metavar="FOLDER", help="keep the filled databases here, and reuse them")
+    parser.add_argument("--rounds", type=int, default=3, help="rates are the median of this many runs")
+    arguments = parser.parse_args()
+    print("| Measure | Result | Target |\n|---|---|---|")
+    for part in arguments.only:
+        PARTS[part](arguments)
