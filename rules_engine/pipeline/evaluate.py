@@ -49,9 +49,12 @@ class Worker:
             await self._record(plan.settled)
             if len(plan.calls) == 1 or self._runtime.queue.counts_jobs:
                 return all([await self._call(call, plan) for call in plan.calls])
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(self._call(call, plan)) for call in plan.calls]
-            return all(task.result() for task in tasks)
+            # Not a task group, where one call's fault would cancel others that are being paid for.
+            calls = (self._call(call, plan) for call in plan.calls)
+            results = await asyncio.gather(*calls, return_exceptions=True)
+            if faults := [result for result in results if isinstance(result, BaseException)]:
+                raise faults[0]
+            return all(results)
         except Exception as error:
             log.warning("A job will be tried again: %s", error, exc_info=not isinstance(error, Unavailable))
             await asyncio.sleep(_STORAGE_RETRY_SECONDS)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -102,10 +103,10 @@ class Pipeline:
             if idle and (on_every_node or self._works) and not self.gates.stopping:
                 self._timed[name] = asyncio.create_task(run())
 
+        # `start` itself keeps runs apart. The scheduler's own limit would log a warning on a busy loop.
+        lenient = {"misfire_grace_time": None, "coalesce": True, "max_instances": sys.maxsize}
         now = datetime.now(UTC)
-        self._scheduler.add_job(
-            start, "interval", seconds=seconds, next_run_time=now, misfire_grace_time=None, coalesce=True
-        )
+        self._scheduler.add_job(start, "interval", seconds=seconds, next_run_time=now, **lenient)
 
     @asynccontextmanager
     async def running(self, *, work: bool = True) -> AsyncIterator["Pipeline"]:
