@@ -39,13 +39,19 @@ RuleIdQuery = Annotated[Name, Query(alias="ruleId")]
 
 
 class NewLabel(NewBody):
-    response_only = ("scope", "values", "randomPassed", "judge")
+    response_only = ("scope", "values", "judge")
     rule_id: Name
     trace_id: Id | None = None
     span_id: Id | None = Field(None, description="For a rule that judges spans")
     session_id: str | None = Field(None, description="For a rule that judges sessions, or else a traceId")
     passed: bool = Field(description="Whether it truly passes the rule")
     random: bool = Field(False, description="Vouches that it was drawn uniformly from all that was judged")
+    random_passed: bool | None = Field(None, description="As in the list of labels, which can so be restored")
+
+    def given(self) -> Given:
+        drawn = self.passed if self.random_passed is None else self.random_passed
+        ids = (self.trace_id or "", self.span_id or "", self.session_id or "")
+        return Given(self.rule_id, *ids, self.passed, drawn if self.random else None)
 
 
 class JudgeSaid(Reply):
@@ -91,12 +97,7 @@ async def _bounded_list(request: Request) -> None:
 @router.post("/labels", status_code=201, dependencies=[Depends(_bounded_list)])
 async def create_labels(app: App, body: Annotated[list[NewLabel], InBody()]) -> Listed[LabelOut]:
     """Stores all of the labels or, if one cannot be kept, none. Each replaces its target's earlier label."""
-    given = [
-        Given(
-            one.rule_id, one.trace_id or "", one.span_id or "", one.session_id or "", one.passed, one.random
-        )
-        for one in body
-    ]
+    given = [one.given() for one in body]
     targets = await app.database.read(labelling.find_targets, app.runtime, given)
     await app.database.write(labelling.save, given, targets, app.runtime.clock())
 

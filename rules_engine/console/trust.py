@@ -47,7 +47,7 @@ class Curve:
     @classmethod
     def of(cls, result: CalibrationOut) -> "Curve":
         """The strictest gates keep few labels, and their wide bounds may run off the top."""
-        highest = 1.2 * max(2 * result.target_error, *(gate.error_bound for gate in result.curve[-1:]), 0)
+        highest = 1.2 * max(1.5 * result.target_error, *(gate.error_bound for gate in result.curve[-1:]), 0)
         return cls(result.curve, next((ceiling for ceiling in _CEILINGS if ceiling >= highest), 1.0))
 
     def x(self, gate: GateOut) -> float:

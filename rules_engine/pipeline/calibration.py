@@ -52,6 +52,8 @@ def certify(tx: Tx, runtime: Runtime, rule_id: str, goal: Goal) -> Certificate:
     require_gate(basis)
     scores, _ = judged.sample(tx, basis.population)
     second = None
+    if goal.dependent_id and goal.against != "dependent":
+        raise Invalid("dependentRuleId", "has no use against labels", "Set against to dependent.")
     if goal.against == "dependent":
         second = basis_of(tx, runtime, second_judge(catalog, rule_id, goal.dependent_id).id)
         second.require_passing()

@@ -36,7 +36,6 @@ def escalation_cost(tx: Tx, catalog: Catalog, rule_id: str) -> float | None:
         _times(_mean_cost(totals(tx, rule.id, catalog.rules[rule.id].started_at)), rule.sampling_rate)
         or _times(_mean_cost(totals(tx, rule.id)), rule.sampling_rate)
         for rule in catalog.chains.dependents(rule_id)
-        if rule.enabled
     )
 
 

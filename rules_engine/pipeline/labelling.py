@@ -24,6 +24,8 @@ UNDECIDED_AMONG = 10_000
 #: Drawn beyond the limit, to stand in for targets whose spans have expired.
 _SPARE = 20
 _SESSION_SPANS = 200
+#: A person reads a conversation in its order, whatever the order of the question's variables.
+_READ_AT = {"history": 1, "input": 1, "query": 2, "tool_calls": 3, "generation": 4, "output": 4}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +37,12 @@ class Given:
     span_id: str
     session_id: str
     passed: bool
-    random: bool
+    #: Its answer as a random draw. None if it was not drawn.
+    random_passed: bool | None
+
+    @property
+    def random(self) -> bool:
+        return self.random_passed is not None
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,13 +78,19 @@ def find_targets(tx: Tx, runtime: Runtime, given: Sequence[Given]) -> list[Targe
 
 
 def save(tx: Tx, given: Sequence[Given], targets: Sequence[Target], now: float) -> None:
-    """Each replaces its target's earlier label."""
+    """Each replaces its target's earlier label, but only a random one replaces the answer of a draw."""
     kinds: dict[bool, dict[tuple[str, str], dict[str, Any]]] = defaultdict(dict)
     for label, target in zip(given, targets, strict=True):
         row = {"rule_id": label.rule_id, "target": target.key, "trace_id": target.trace_id}
-        kinds[label.random][label.rule_id, target.key] = row | {"passed": label.passed, "created_at": now}
+        drawn = {"random_passed": label.random_passed} if label.random else {}
+        kinds[label.random][label.rule_id, target.key] = {
+            **row,
+            **drawn,
+            "passed": label.passed,
+            "created_at": now,
+        }
     for random in (True, False):
-        labels.put(tx, list(kinds[random].values()), random=random)
+        labels.put(tx, list(kinds[random].values()))
 
 
 def to_review(tx: Tx, runtime: Runtime, basis: Basis, queue: Queue, limit: int) -> list[ToReview]:
@@ -91,7 +104,8 @@ def to_review(tx: Tx, runtime: Runtime, basis: Basis, queue: Queue, limit: int) 
         for target in some:
             if one := material.get(target):
                 values = render(revision, one.subject, decision=basis.decides, default_model="").values
-                found.append(ToReview(target, values))
+                order = sorted(values, key=lambda name: _READ_AT.get(revision.sources[name].field, 0))
+                found.append(ToReview(target, {name: values[name] for name in order}))
     return found
 
 

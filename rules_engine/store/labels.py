@@ -11,9 +11,9 @@ from rules_engine.store.tables.results import LABELS, Label
 _L = LABELS.c
 
 
-def put(tx: Tx, rows: Sequence[Mapping[str, Any]], *, random: bool) -> None:
-    """A label that is not random leaves the answer of an earlier random one in place."""
-    upsert(tx, LABELS, [{**row, "random_passed": row["passed"]} for row in rows] if random else rows)
+def put(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Each row has the same columns. One that they leave out keeps its value."""
+    upsert(tx, LABELS, rows)
 
 
 def of_targets(tx: Tx, targets: Iterable[str]) -> list[Label]:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from rules_engine.pipeline.drift import watch
+from tests.servers import B, eventually
 from tests.traffic import TestSpan, chat
 
 QUESTION = "Is {{generation}} good?"
@@ -41,7 +42,9 @@ def second_rule(server, judge, parent, connection=None, **fields):
 
 
 def judge_all(server, some):
-    server.judged(*(case.span for case in some))
+    server.send(*(case.span for case in some))
+    pending = {"status": "pending", "limit": 1}
+    eventually(lambda: not server.http.get(f"{B}/evaluations", params=pending).json()["data"], 90)
     return some
 
 

@@ -74,6 +74,10 @@ def test_a_later_label_that_is_not_random_changes_the_verdict_but_no_statistic(s
     assert {one["passed"] for one in server.get("/verdicts", ruleId=rule["id"])["data"]} == {True}
     assert (of_rule(server, rule, "estimate"), of_rule(server, rule, "agreement")) == before
 
+    server.call("DELETE", "/labels", status=204, ruleId=rule["id"], all=True)
+    server.post("/labels", changed)
+    assert of_rule(server, rule, "agreement") == before[1]
+
     label(server, rule, some, passed=True)
     assert of_rule(server, rule, "agreement")["random"]["agreement"]["rate"] == 1
 

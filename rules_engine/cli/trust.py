@@ -1,0 +1,130 @@
+"""The commands `spanjudge labels` and `spanjudge calibrate`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
+from rules_engine.cli.terminal import say
+from rules_engine.errors import Invalid
+from rules_engine.rules.spelling import suggest
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(labels)
+    app.command()(calibrate)
+
+
+def labels(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            exists=True, dir_okay=False, help="CSV, TSV, JSON or JSON Lines, with traceId, spanId and passed."
+        ),
+    ],
+    rule: Annotated[str, typer.Option(help="The id or name of the rule, for rows that have no ruleId.")] = "",
+    random: Annotated[
+        bool,
+        typer.Option(
+            "--random", help="Vouch that rows without a random column were drawn uniformly from all judged."
+        ),
+    ] = False,
+    encoding: Annotated[str, typer.Option(help="The file's encoding.", show_default="UTF-8")] = "",
+    header_line: Annotated[
+        int | None, typer.Option(min=1, help="The line of a table's header.", show_default="found")
+    ] = None,
+    url: UrlOption = DEFAULT_URL,
+) -> None:
+    """Store a file of labels: all of them or, if one is wrong, none."""
+    from rules_engine.cli.label_files import LabelFile
+
+    read = LabelFile(file, rule, random, encoding, header_line)
+    with Client(url) as client:
+        rules = list(client.pages("/evaluation-rules"))
+        try:
+            body = [
+                label | {"ruleId": _rule_id(rules, label["ruleId"], f"[{at}].ruleId")}
+                for at, label in enumerate(read.labels)
+            ]
+            stored = client.call("POST", "/labels", body)["data"]
+        except Invalid as error:
+            raise read.placed(error) from None
+    passes, drawn = (sum(label[field] for label in stored) for field in ("passed", "random"))
+    say(f"Labels stored: {len(stored):,} ({passes:,} pass, {len(stored) - passes:,} fail; {drawn:,} random).")
+    notes = list(read.notes)
+    if drawn < len(stored):
+        notes.append("Only random labels feed a guarantee. If these were drawn uniformly, give --random.")
+    if unjudged := sum(label["judge"] is None for label in stored):
+        notes.append(f"With no score to compare with yet: {unjudged:,}.")
+    for note in notes:
+        say(note, "yellow")
+
+
+def calibrate(
+    rule: Annotated[str, typer.Argument(help="The id or name of a rule that asks a decision judge.")],
+    target_error: Annotated[float, typer.Option(help="The share of sure verdicts that may be wrong.")] = 0.05,
+    delta: Annotated[float, typer.Option(help="The chance that the promise fails.")] = 0.05,
+    against: Annotated[
+        Literal["labels", "dependent"],
+        typer.Option(help="Against the dependent, the bound is on disagreement with it, not on error."),
+    ] = "labels",
+    dependent: Annotated[str, typer.Option(help="The dependent's id or name, if there are several.")] = "",
+    apply: Annotated[bool, typer.Option("--apply", help="Set the rule's gate, if one is certified.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the API's reply.")] = False,
+    url: UrlOption = DEFAULT_URL,
+) -> None:
+    """Find the loosest confidence gate that meets an error target. Exits with 1 if none is certified."""
+    body: dict[str, Any] = {"targetError": target_error, "delta": delta, "against": against, "apply": apply}
+    for option, share in (("--target-error", target_error), ("--delta", delta)):
+        if not 0 < share < 1:
+            raise Invalid(option, f"{share:g} is not above 0 and below 1", "For 5%, give 0.05.")
+    with Client(url) as client:
+        rules = list(client.pages("/evaluation-rules"))
+        if dependent:
+            body["dependentRuleId"] = _rule_id(rules, dependent, "--dependent")
+        result = client.call("POST", f"/evaluation-rules/{_rule_id(rules, rule, '')}/calibrate", body)
+    if as_json:
+        print(json.dumps(result))
+    else:
+        _describe(result)
+    if result["confidence"] is None:
+        raise typer.Exit(1)
+
+
+def _describe(result: dict[str, Any]) -> None:
+    from rules_engine.console.formats import money, percent
+
+    certified = result["confidence"] is not None
+    say(result["explanation"], "green" if certified else "")
+    facts = {
+        "Random labels" if result["against"] == "labels" else "Second opinions": f"{result['labels']:,}",
+        "Model": result["model"],
+    }
+    if certified:
+        facts[f"{result['measure'].capitalize()} bound"] = percent(result["errorBound"])
+        facts["Escalates"] = percent(result["escalationShare"])
+        facts["Cost per 1,000 judged"] = money(result["escalationCostPerThousandUsd"])
+    for name, value in facts.items():
+        say(f"  {name:<23}{value}")
+    for warning in result["warnings"]:
+        say(warning, "yellow")
+    if result["applied"]:
+        say(f"Applied: the gate went from {result['previousConfidence']:g} to {result['confidence']:g}.")
+    else:
+        say(f"The gate stays at {result['previousConfidence']:g}.{' --apply sets it.' if certified else ''}")
+
+
+def _rule_id(rules: list[dict[str, Any]], wanted: str, field: str) -> str:
+    found: list[str] = [one["id"] for one in rules if one["id"] == wanted.lower()]
+    found = found or [one["id"] for one in rules if one["name"] == wanted]
+    found = found or [one["id"] for one in rules if one["name"].casefold() == wanted.casefold()]
+    if not found:
+        remedy = suggest(wanted, [one["name"] for one in rules]) if rules else "Create one first."
+        raise Invalid(field, f"there is no rule {wanted[:100]!r}", remedy)
+    if len(found) > 1:
+        raise Invalid(
+            field, f"several rules are named {wanted!r}", f"Give one of their ids: {', '.join(found)}."
+        )
+    return found[0]
