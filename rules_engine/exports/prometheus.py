@@ -1,7 +1,6 @@
 """The metrics. All are read from the database, so they outlast a restart and every node gives the same."""
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
@@ -11,25 +10,21 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from rules_engine.pipeline.runtime import DAY, Runtime
-from rules_engine.store import counts, evaluations, meters, outbox
+from rules_engine.store import evaluations, meters, outbox
 from rules_engine.store.counts import HOUR, Counts
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.exports import MeterRow
 
 WINDOWS = {"1h": HOUR, "24h": DAY}
-#: A reading that takes longer than this is served again, for `_REUSE` times as long as it took.
-SLOW_SECONDS = 0.5
-_REUSE = 20
-_LONGEST_REUSE_SECONDS = 60.0
-_END_OF_TIME = 2**53
 _RULE = ("rule_id", "rule")
 _RISING = {
     "seen": "Spans, traces or sessions offered to the rule.",
     "matched": "Those that passed the rule's filters.",
-    "sampled_out": "Matches that the rule's sample left out.",
     "escalated": "Findings that went on to a dependent rule.",
 }
-_OUTCOMES = ("scored", "declined", "skipped", "capped", "failed")
+_OUTCOMES = ("scored", "declined", "skipped", "failed", "capped", "sampled_out")
+_FOR_COST = ("cost_usd", "priced", "unpriced")
+_FOR_RATES = ("scored", "declined", "passed", "not_passed")
 
 
 class Scraper:
@@ -38,22 +33,16 @@ class Scraper:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._turn = asyncio.Lock()
-        self._text = b""
-        self._good_until = 0.0
         self._costs: dict[str, float] = {}
 
     async def text(self) -> bytes:
         async with self._turn:
-            if time.monotonic() >= self._good_until:
-                self._text, took = await self._runtime.database.read(self._read)
-                reuse = min(took * _REUSE, _LONGEST_REUSE_SECONDS) if took > SLOW_SECONDS else 0.0
-                self._good_until = time.monotonic() + reuse
-            return self._text
+            return await self._runtime.database.read(self._read)
 
-    def _read(self, tx: Tx) -> tuple[bytes, float]:
-        began, registry = time.monotonic(), CollectorRegistry()
+    def _read(self, tx: Tx) -> bytes:
+        registry = CollectorRegistry()
         registry.register(_Reading(tx, self._runtime, self._costs))
-        return generate_latest(registry), time.monotonic() - began
+        return generate_latest(registry)
 
 
 class _Reading(Collector):
@@ -67,7 +56,7 @@ class _Reading(Collector):
         self._rules = {one.rule.id: [one.rule.id, one.rule.name] for one in self._catalog.listed}
 
     def collect(self) -> Iterator[Metric]:
-        totals = self._counts_since(0)
+        totals = meters.counts_since(self._tx, self._rules, 0, (*_RISING, *_OUTCOMES, *_FOR_COST))
         written = defaultdict(list)
         for row in meters.read(self._tx):
             written[row.rule_id].append(row)
@@ -79,10 +68,6 @@ class _Reading(Collector):
         yield from self._connections()
         yield from self._outbox()
 
-    def _counts_since(self, start: float) -> dict[str, Counts]:
-        found = counts.by_rule(self._tx, start, _END_OF_TIME)
-        return {rule_id: found.get(rule_id, Counts()) for rule_id in self._rules}
-
     def _totals(self, totals: Mapping[str, Counts]) -> Iterator[Metric]:
         for name, text in _RISING.items():
             rising = _counter(f"rule_{name}", text, *_RULE)
@@ -90,8 +75,8 @@ class _Reading(Collector):
                 rising.add_metric(self._rules[rule_id], getattr(total, name))
             yield rising
         enabled = _gauge("rule_enabled", "1, or 0 while the rule is paused.", *_RULE)
-        text = "Evaluations by outcome. It falls when one is tried again or replaced."
-        ended = _gauge("rule_evaluations", text, *_RULE, "outcome")
+        text = "Matches by outcome. It falls when one is tried again, backfilled or replaced."
+        ended = _gauge("rule_outcomes", text, *_RULE, "outcome")
         for rule_id, total in totals.items():
             enabled.add_metric(self._rules[rule_id], self._catalog.rules[rule_id].rule.enabled)
             for outcome in _OUTCOMES:
@@ -114,7 +99,8 @@ class _Reading(Collector):
         text = "Of what was judged, the share that the pass rate leaves out."
         undecided = _gauge("rule_undecided_share", text, *_RULE, "window")
         for window, seconds in WINDOWS.items():
-            for rule_id, total in self._counts_since(self._now - seconds).items():
+            recent = meters.counts_since(self._tx, self._rules, self._now - seconds, _FOR_RATES)
+            for rule_id, total in recent.items():
                 for family, share in ((passing, total.pass_rate), (undecided, total.undecided_share)):
                     if share is not None:
                         family.add_metric([*self._rules[rule_id], window], share)
@@ -159,7 +145,7 @@ class _Reading(Collector):
         yield family
 
     def _outbox(self) -> Iterator[Metric]:
-        families = (
+        families: tuple[GaugeMetricFamily | CounterMetricFamily, ...] = (
             _gauge("export_backlog", "Messages that wait to be sent.", "destination"),
             _gauge("export_age_seconds", "How long the oldest of them has waited.", "destination"),
             _gauge("export_failing", "1 from a failed try until a message is accepted.", "destination"),

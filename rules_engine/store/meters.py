@@ -1,4 +1,4 @@
-"""Statements for the metrics: totals of the scores written, and the age of the queue."""
+"""Statements for the metrics: totals of the scores written, sums of the counts, and the age of the queue."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,10 +6,12 @@ from typing import Any
 
 from sqlalchemy import bindparam, delete, func, select
 
+from rules_engine.store.counts import MINUTE, Counts
 from rules_engine.store.evaluations import PENDING
 from rules_engine.store.sql import Tx, fetch, upsert
 from rules_engine.store.tables.configuration import RULES
 from rules_engine.store.tables.exports import METERS, MeterRow
+from rules_engine.store.tables.results import COUNTS
 from rules_engine.store.tables.work import EVALUATIONS
 
 RESULTS = ("passed", "not_passed", "undecided", "error")
@@ -20,7 +22,7 @@ BEYOND = 2**53
 UNTIMED = -1
 
 _BOUNDS = (*BOUNDS_MS, BEYOND)
-_E = EVALUATIONS.c
+_C, _E = COUNTS.c, EVALUATIONS.c
 # Ids rise with time, but an evaluation that is tried again keeps its id: the first alone would not do.
 _HEAD = select(_E.created_at).where(PENDING, _E.rule_id == bindparam("rule")).order_by(_E.id).limit(1000)
 _OLDEST = select(func.min(_HEAD.subquery().c.created_at))
@@ -53,6 +55,13 @@ def read(tx: Tx) -> list[MeterRow]:
 
 def forget_deleted_rules(tx: Tx) -> None:
     tx.execute(delete(METERS).where(METERS.c.rule_id.not_in(select(RULES.c.id))))
+
+
+def counts_since(tx: Tx, rule_ids: Iterable[str], start: float, names: Sequence[str]) -> dict[str, Counts]:
+    """Only the named fields are filled. A rule at a time saves the sort that GROUP BY needs."""
+    sums = (func.coalesce(func.sum(_C[name]), 0).cast(_C[name].type).label(name) for name in names)
+    query = select(*sums).where(_C.rule_id == bindparam("rule"), _C.start >= int(start) // MINUTE * MINUTE)
+    return {rule_id: Counts(**tx.execute(query, {"rule": rule_id}).one()._asdict()) for rule_id in rule_ids}
 
 
 def oldest_pending(tx: Tx, rule_ids: Iterable[str]) -> dict[str, float | None]:

@@ -365,3 +365,17 @@ def test_a_grpc_call_that_hangs_does_not_hold_up_a_stop(start, collector, judge,
     server.stop()
 
     assert metric(start(), "export_backlog") == 1
+
+
+@pytest.mark.postgres_only
+def test_nodes_share_the_outbox_and_one_takes_over_from_another(start, receiver, judge):
+    first, second = (start(environ={ENDPOINT: receiver.url}) for _ in range(2))
+    first.rule(first.connection(judge))
+    second.judged(*(spans := [chat() for _ in range(20)]))
+    eventually(lambda: emptied(first))
+    assert [metric(node, "rule_scores_total", result="passed") for node in (first, second)] == [20, 20]
+
+    first.stop()
+    second.judged(last := chat())
+    eventually(lambda: emptied(second))
+    assert span_ids(receiver.records) == ids_of([*spans, last])

@@ -4,7 +4,6 @@ from pathlib import Path
 import httpx
 import pytest
 
-from rules_engine.exports import prometheus
 from rules_engine.exports.sending import tidy
 from rules_engine.store import meters
 from tests.exports.receivers import families, metric
@@ -30,7 +29,7 @@ def test_counts_rates_cost_and_latency_outlast_a_restart(start, judge):
     server = start()
 
     assert metric(server, "rule_seen_total", rule_id=rule["id"], rule="rule") == 6
-    assert [metric(server, "rule_evaluations", outcome=one) for one in ("scored", "skipped")] == [5, 1]
+    assert [metric(server, "rule_outcomes", outcome=one) for one in ("scored", "skipped")] == [5, 1]
     assert [metric(server, "rule_scores_total", result=one) for one in meters.RESULTS] == [3, 1, 1, 0]
     assert metric(server, "rule_pass_rate", window="1h") == 0.75
     assert metric(server, "rule_undecided_share", window="1h") == 0.2
@@ -58,14 +57,14 @@ def test_a_retry_lowers_a_gauge_but_no_counter(server, judge):
     server.rule(server.connection(judge))
     server.judged(chat())
     before = counters(server)
-    assert metric(server, "rule_evaluations", outcome="failed") == 1
+    assert metric(server, "rule_outcomes", outcome="failed") == 1
 
     judge.fail = lambda call: None
     server.http.post(f"/api/public/evaluations/{server.evaluations()[0]['id']}/retry").raise_for_status()
     server.idle()
     after = counters(server)
     assert [key for key in before if after[key] < before[key]] == []
-    assert metric(server, "rule_evaluations", outcome="failed") == 0
+    assert metric(server, "rule_outcomes", outcome="failed") == 0
     assert [metric(server, "rule_scores_total", result=one) for one in ("error", "passed")] == [1, 1]
 
 
@@ -105,16 +104,6 @@ def test_a_deleted_rule_leaves_nothing(server, judge):
 
     assert gone["id"] not in server.http.get("/metrics").text
     assert {row.rule_id for row in server.run(server.pipeline.database.read(meters.read))} == {kept["id"]}
-
-
-def test_a_slow_reading_is_served_again(server, judge, monkeypatch):
-    monkeypatch.setattr(prometheus, "SLOW_SECONDS", 0)
-    monkeypatch.setattr(prometheus, "_REUSE", 1e9)
-    server.rule(server.connection(judge))
-    assert metric(server, "rule_seen_total") == 0
-    server.judged(chat())
-
-    assert metric(server, "rule_seen_total") == 0
 
 
 def test_the_metrics_need_the_key(start):
