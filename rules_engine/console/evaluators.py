@@ -153,8 +153,10 @@ def _lines(stats: Stats) -> list[Line]:
         ("Pass rate", "pass_rate", "good"),
         ("Undecided share", "undecided_share", "warn"),
     )
+    # Quiet steps are left out, or sparse traffic would be dots with no line.
+    busy = [point for point in stats.series if point.scored or point.declined]
     return [
-        Line(name, [(point.start, getattr(point, field)) for point in stats.series], tone)
+        Line(name, [(point.start, getattr(point, field)) for point in busy], tone, dashed=tone == "warn")
         for name, field, tone in drawn
     ]
 

@@ -56,7 +56,7 @@ async def trace_page(request: Request, app: App, trace_id: Id, span: Id = "") ->
         nodes = _nodes(report, began, length or 1)
         chosen = max(nodes, key=lambda node: _interest(node, span), default=None)
         target = Target("span", trace_id, chosen.span.span_id) if chosen else None
-        material = load_material(tx, [target], []).get(target) if target else None
+        material = load_material(tx, [target], [target]).get(target) if target else None
         shown = [one for one in report.explanations if one == target or one.scope != "span"]
         explained = {one.score.id for group in report.explanations.values() for one in group if one.score}
         return {

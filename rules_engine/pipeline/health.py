@@ -66,7 +66,7 @@ def troubles(tx: Tx, runtime: Runtime, revisions: Sequence[Revision]) -> list[Tr
 def _unmatched(revision: Revision, totals: Counts, newest: list[Span]) -> Iterator[Trouble]:
     rule = revision.rule
     if totals.seen:
-        text = f"{rule.name!r} matches nothing of the {totals.seen:,} that it has seen."
+        text = f"{rule.name!r} matches nothing ({totals.seen:,} seen)."
         example = next((span for span in newest if describe(span).role == "call"), next(iter(newest), None))
         if example and rule.scope == "span" and (why := mismatch(revision, [example])):
             text += f" {why}"

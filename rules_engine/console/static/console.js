@@ -51,7 +51,8 @@ function pickLocally(input) {
 function showRelevant(root) {
   for (const element of root.querySelectorAll("[data-when]")) {
     const [name, values] = element.dataset.when.split("=");
-    element.hidden = !values.split(",").includes(element.closest("form").elements[name]?.value);
+    const applies = values.split(",").includes(element.closest("form").elements[name]?.value);
+    element.hidden = !applies && !element.querySelector('[aria-invalid="true"]');
   }
 }
 

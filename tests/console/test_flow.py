@@ -1,0 +1,157 @@
+"""The console in a real browser, with its scripts and its Content-Security-Policy."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.servers import RELEVANCE
+from tests.traffic import chat
+
+pytestmark = pytest.mark.heavy
+
+_OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    assert program, "These tests need Chromium on PATH."
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=_OFFLINE)
+
+
+@pytest.fixture
+def errors():
+    """The browser's console must end without any."""
+    found = []
+    yield found
+    assert found == []
+
+
+@pytest.fixture
+def page(browser, errors):
+    with browser.new_context(timezone_id="Asia/Tokyo", locale="en-GB") as context:
+        page = context.new_page()
+        page.on(
+            "console", lambda message: message.type in ("error", "warning") and errors.append(message.text)
+        )
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        yield page
+
+
+def press(page, name, role="button"):
+    page.get_by_role(role, name=name, exact=True).first.click()
+
+
+def test_from_the_login_to_a_scores_trace(start, judge, page):
+    server = start(api_key="the-key")
+    page.goto(server.url)
+    page.get_by_label("API key").fill("the-key")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("OTEL_EXPORTER_OTLP_ENDPOINT")).to_be_visible()
+
+    press(page, "Add a connection", "link")
+    page.get_by_label("Name", exact=True).fill("Jev")
+    page.get_by_label("Base URL").fill(judge.url)
+    page.get_by_label("API key").fill("sk-test-key")
+    press(page, "Add connection")
+    press(page, "Test Jev")
+    expect(page.get_by_text("Jev works")).to_be_visible()
+
+    server.send(chat("Do you ship to Oslo?", "<b>Yes</b>, in a week."))
+    press(page, "Library", "link")
+    press(page, "New template", "link")
+    page.get_by_label("Name", exact=True).fill("On topic")
+    page.get_by_label("Prompt").fill("Does {{generation}} answer {{query}}?")
+    press(page, "Create template")
+    press(page, "Use this evaluator", "link")
+    press(page, "Add filter")
+    page.get_by_label("Field of filter 2").fill("service_name")
+    page.get_by_label("Value of filter 2").fill("helpdesk")
+    press(page, "Preview")
+    preview = page.get_by_role("region", name="Preview")
+    expect(preview).to_contain_text('"generation": "<b>Yes</b>, in a week."')
+    expect(preview).to_contain_text("Calls per day")
+    press(page, "Ask the judge once")
+    expect(preview).to_contain_text("0.95")
+    page.get_by_label("Name", exact=True).press("Enter")
+    expect(page.get_by_role("dialog", name="On topic")).to_be_focused()
+    assert server.get("/evaluation-rules")["data"][0]["filters"][0]["value"] == "helpdesk"
+
+    server.judged(chat("When do you open?", "<script>alert(1)</script> At nine."))
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("row", name="On topic")).to_contain_text("100% 0% undecided")
+    page.get_by_role("switch", name="On topic").press("Space")
+    expect(page.get_by_role("switch", name="On topic", checked=False)).to_be_focused()
+
+    press(page, "Scores", "link")
+    page.get_by_label("Verdict").select_option("Pass")
+    press(page, "Apply")
+    expect(page).to_have_url(f"{server.url}/scores?verdict=pass")
+    with page.expect_download() as download:
+        press(page, "Download CSV", "link")
+    assert "On topic,0.95" in Path(download.value.path()).read_text(encoding="utf-8")
+    press(page, "0.95", "cell")
+    expect(page.get_by_text("<script>alert(1)</script> At nine.", exact=True)).to_be_visible()
+    press(page, "Log out")
+    expect(page.get_by_role("heading", name="Log in")).to_be_visible()
+
+
+def test_the_form_follows_the_judge_and_marks_a_refused_preview(server, judge, page, errors):
+    server.connection(judge, name="Jev")
+    server.connection(judge, "openai", name="Chat")
+    page.goto(f"{server.url}/evaluators/new?template={RELEVANCE}")
+    expect(page.get_by_label("Threshold")).to_be_visible()
+    page.get_by_label("Connection", exact=True).select_option(label="Chat")
+    page.get_by_label("Sampling").fill("250")
+    press(page, "Preview")
+    expect(page.get_by_label("Sampling")).to_be_focused()
+    expect(page.get_by_label("Sampling")).to_have_value("250")
+    expect(page.get_by_text("not a percentage")).to_be_visible()
+    expect(page.get_by_label("Threshold")).to_be_hidden()
+    page.get_by_label("Sampling").fill("25")
+    press(page, "Preview")
+    expect(page.get_by_text("not a percentage")).to_have_count(0)
+    assert "400" in errors.pop()
+
+
+def test_times_are_read_and_typed_in_the_viewers_zone(server, page):
+    created = server.post("/scores", {"traceId": "a" * 32, "name": "thumbs", "value": 1})["createdAt"]
+    page.goto(f"{server.url}/scores?start=2020-01-01T00:00:00Z")
+    expect(page.locator("time")).to_contain_text(f"{(int(created[11:13]) + 9) % 24:02}:{created[14:16]}")
+    expect(page.get_by_label("From")).to_have_value("2020-01-01T09:00")
+    page.get_by_label("Until").fill("2020-01-02T12:00")
+    press(page, "Apply")
+    expect(page.get_by_text("No scores match")).to_be_visible()
+    assert page.url.endswith("end=2020-01-02T03%3A00%3A00Z")
+
+
+def test_with_long_text_pages_fit_a_phone_and_every_control_has_a_label(server, judge, page):
+    long = "long" * 50
+    connection, template = server.connection(judge, name=long), server.template("{{query}}" + long, name=long)
+    rule = server.rule(connection, template, name=long)
+    server.judged(span := chat(long * 20, long * 20, name=long, attributes={long: long}))
+    page.set_viewport_size({"width": 360, "height": 700})
+    paths = [f"/evaluators/{rule['id']}{tab}" for tab in ("", "/log", "/configuration", "/edit")]
+    paths += [
+        "/",
+        "/library",
+        f"/library/{template['id']}",
+        "/library/new",
+        "/connections",
+        "/connections/new",
+    ]
+    for path in (*paths, "/evaluators/new", "/scores", f"/traces/{span.trace_id}"):
+        page.goto(server.url + path)
+        wide = "all => all.filter(one => one.scrollWidth > one.clientWidth).length"
+        assert page.locator("html, .drawer, .table-box").evaluate_all(wide) == 0, path
+        unlabelled = "all => all.filter(one => !one.labels.length).map(one => one.name)"
+        assert page.locator("input:not([type=hidden]), select, textarea").evaluate_all(unlabelled) == [], path
