@@ -4,11 +4,13 @@ import asyncio
 import json
 import os
 import signal
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from io import TextIOWrapper
 from pathlib import Path
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -132,10 +134,12 @@ async def _run_all(runs: Sequence[DatasetRun], options: Options) -> list[Report]
         for run in runs:
             run.stop("the run was interrupted")
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda heard, _frame: loop.call_soon_threadsafe(interrupt, heard))
     reports = []
-    with open_cache(options.cache, time.time()) as cache:
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            before = signal.signal(number, lambda heard, _frame: loop.call_soon_threadsafe(interrupt, heard))
+            stack.callback(signal.signal, number, before)
+        cache = stack.enter_context(open_cache(options.cache, time.time()))
         if options.fresh:
             cache.forget(question for run in runs for question in run.questions)
         for run in runs:
@@ -176,6 +180,8 @@ def _progress(run: DatasetRun) -> Iterator[Callable[[], None]]:
 
 
 def _print(reports: Sequence[Report]) -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # A row's text may not fit the encoding of a CI log.
+        sys.stdout.reconfigure(errors="replace")
     for report in reports:
         say(f"{report.status.upper() if report.run else 'NOT RUN'}  {report.name}", _STYLES[report.status])
         for line in report_lines(report):

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 
 from rules_engine.stats.intervals import Sums, mean_interval, proportion_interval
 from rules_engine.suites.criteria import Criterion, Kind
-from rules_engine.suites.definition import Definition
+from rules_engine.suites.definition import Definition, Threshold
 from rules_engine.suites.judging import Choice, Source
 
 WORST_ROWS = 5
@@ -210,11 +210,15 @@ def _status(test: Definition, tally: Tally, measurements: dict[str, float]) -> t
             label = test.criteria[threshold.position].label
             return "error", f"No row was judged on {label}. The first was {fate}: {tally.reasons[fate]}"
     missed = [one for one in test.thresholds if not one.holds(measurements[one.measurement])]
-    return "failing" if missed else "passing", " ".join(
-        f"{one.measurement} is {measurements[one.measurement]:g}, and must be "
-        f"{'exactly' if one.operator == 'is' else one.operator} {one.value:g}."
-        for one in missed or test.thresholds
-    )
+    sentences = (_compared(test, one, measurements[one.measurement]) for one in missed or test.thresholds)
+    return "failing" if missed else "passing", " ".join(sentences)
+
+
+def _compared(test: Definition, threshold: Threshold, measured: float) -> str:
+    label, name = test.criteria[threshold.position].label, threshold.measurement
+    subject = name if name.startswith(label) else f"{name} ({label})"
+    comparison = "exactly" if threshold.operator == "is" else threshold.operator
+    return f"{subject} is {measured:g}, and must be {comparison} {threshold.value:g}."
 
 
 def rows_of(count: int) -> str:

@@ -45,7 +45,9 @@ def _read(fields: Fields) -> Definition | Report:
     else:
         return parse_test(document)
     name = clean_text(str(document.get("name") or "(no name)"))
-    return Report(name=name, status="skipped", status_message=clean_text(f"Not run: {reason}."), run=False)
+    return Report(
+        name=name, status="skipped", status_message=clean_text(f"Not run, because {reason}."), run=False
+    )
 
 
 def _load(path: Path) -> Any:

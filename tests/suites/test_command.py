@@ -252,7 +252,7 @@ def test_bad_input_is_refused_before_any_call(project, judge, tmp_path, flags, m
 
 def test_the_example_passes_and_finds_its_stray_reply(project, judge):
     judge.decide = lambda state, one: (
-        0.1 if "rude" in one["instructions"] or "newsletter" in state["reply"] else 0.9
+        0.1 if "answer" in one["instructions"] and "newsletter" in state["reply"] else 0.9
     )
     project.arguments = ["test", str(EXAMPLE / "tests.json"), "--data", str(EXAMPLE / "replies.csv")]
 

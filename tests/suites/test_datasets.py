@@ -100,6 +100,8 @@ BAD = {
         "ask,replies\nA,B\n",
         "no column is named reply, which a criterion needs. Did you mean replies?",
     ),
+    "footer.csv": ("ask,reply\nA,B\nPage 1 of 1\n", "line 3: 'Page 1 of 1' has no ','"),
+    "trailing.json": ('[{"reply": "A"},]', "a comma after the last row"),
     "book.xlsx": ("PK", "Save it as .csv"),
     "wrapped.json": (json.dumps({"rows": ROWS}), "holds one object, not a list of rows"),
     "texts.json": ('["Hello"]', "a row is not a JSON object"),

@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -27,6 +28,12 @@ def report(written, *answers):
     for number, answer in enumerate(answers):
         tally.add(test, f"row {number}", [Judgement("declined" if answer is None else "judged", answer)])
     return report_of(test, tally, Choice("named", "", LOCAL), {})
+
+
+def test_the_example_of_the_docs_is_a_test_without_warnings():
+    page = (Path(__file__).parents[2] / "docs" / "tests.md").read_text(encoding="utf-8")
+
+    assert parse_test(json.loads(page.split("```json")[1].split("```")[0])).warnings == ()
 
 
 def test_the_limits_themselves_are_allowed():

@@ -45,7 +45,9 @@ class _Stream:
 
     def row(self) -> dict[str, Any]:
         if (first := self.peek()) != "{":
-            raise self.invalid("a row is not a JSON object" if first else "the file ends too early", _SHAPE)
+            found = self._text[self._at : self._at + 20].partition("\n")[0]
+            causes = {"": "the file ends too early", "]": "there is a comma after the last row"}
+            raise self.invalid(causes.get(first, f"a row is not a JSON object, but starts {found!r}"), _SHAPE)
         while True:
             try:
                 values, end = _decode(self._text, self._at)

@@ -56,6 +56,11 @@ def table_rows(file: TextIO, layout: Layout) -> Iterator[Row]:
     for line, cells in _records(file, layout.separator, layout.header_line, strict=True):
         if len(columns) > 1 and tuple(cells) == columns:
             continue
+        if len(columns) > len(cells) == 1:
+            problem = f"{cells[0][:40]!r} has no {layout.separator!r}, so it is not a row of the table"
+            raise Invalid(
+                f"line {line}", problem, "Remove it, or put quotes around the text that it belongs to."
+            )
         cells += [""] * (len(columns) - len(cells))
         for position in (*unnamed, *range(len(columns), len(cells))):
             if cells[position]:
