@@ -77,7 +77,7 @@ def next_drawn(tx: Tx, population: Population, limit: int) -> list[Score]:
     )
     wanted = (~drawn, exists().where(SPANS.c.trace_id == _S.trace_id))
     found = fetch(tx, Score, _shuffled(population).where(*wanted).limit(limit))
-    if len(found) < limit:
+    if len(found) < limit and _all_at_newest_end(tx, population):
         rest = _at_one_end(population, newest=True).where(text(f"NOT (scores.{SHUFFLED})"), *wanted)
         found += fetch(tx, Score, rest.order_by(_S.id.concat("")).limit(limit - len(found)))
     return found
@@ -123,6 +123,16 @@ def _shuffled(population: Population) -> Select[Any]:
         _S.created_at + 0 >= population.since,
     )
     return _READ.where(*head, *_within(population)).order_by(_S.id)
+
+
+def _all_at_newest_end(tx: Tx, population: Population) -> bool:
+    """Whether a scan of the newest scores misses none that the shuffled index has."""
+    times = select(_S.created_at).where(_S.rule_id == population.rule_id).order_by(_S.created_at.desc())
+    edge = tx.scalar(times.offset(SCAN).limit(1))
+    return (
+        edge is None
+        or not tx.execute(_shuffled(population).where(_S.created_at + 0 <= edge).limit(1)).first()
+    )
 
 
 def _at_one_end(population: Population, *, newest: bool) -> Select[Any]:

@@ -129,7 +129,7 @@ def test_among_many_scores_only_a_sample_is_read(server, judge, monkeypatch):
     shuffled = sorted(server.scores(), key=lambda score: score["id"])
     head = [score["observationId"] for score in shuffled if score["id"] < "1"]
 
-    assert span_ids(of_rule(server, rule, "review", limit=len(head))["data"]) == head
+    assert span_ids(of_rule(server, rule, "review", limit=100)["data"]) == head
     estimate = of_rule(server, rule, "estimate")
     assert (estimate["sampled"], estimate["scores"]) == (True, len(head))
 
