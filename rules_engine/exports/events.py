@@ -12,7 +12,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, set_span_in_context
 
 from rules_engine.rules.target import Target
-from rules_engine.spans.twins import _response_id
+from rules_engine.spans.twins import response_id
 from rules_engine.store import outbox, spans
 from rules_engine.store.spans import SpanIds
 from rules_engine.store.sql import Tx, chunks
@@ -47,7 +47,7 @@ def records_of(tx: Tx, payloads: Sequence[bytes]) -> list[ReadableLogRecord]:
     known: dict[SpanIds, tuple[str, str]] = {}
     for chunk in chunks(set(parents), _SPANS_AT_ONCE):
         for ids, stored in spans.by_ids(tx, chunk).items():
-            known[ids] = stored.span.resource.text("service.name"), _response_id(stored.span)
+            known[ids] = stored.span.resource.text("service.name"), response_id(stored.span)
     return [
         _record(score, parent, _attributes(score, target, *known.get(parent, ("", ""))))
         for score, target, parent in zip(scores, targets, parents, strict=True)

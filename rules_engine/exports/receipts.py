@@ -6,7 +6,7 @@ from typing import Literal
 
 import httpx
 
-from rules_engine.judges.failures import _wait_hint
+from rules_engine.judges.failures import wait_hint
 from rules_engine.judges.http import NoResponse, Response, post
 
 DEADLINE_SECONDS = 15.0
@@ -44,5 +44,5 @@ async def send(
     else:
         hint = ": check the URL" if status in (404, 405, 410, 415) else ""
     return Receipt(
-        "refused" if status in _REFUSALS else "failed", f"HTTP {status}{hint}", _wait_hint(response)
+        "refused" if status in _REFUSALS else "failed", f"HTTP {status}{hint}", wait_hint(response)
     )

@@ -71,11 +71,11 @@ def classify(
     if status in (401, 403, 407) or (status == 400 and _BAD_KEY.search(said)):
         return ConnectionDown(f"the host refused the key ({detail}). {key_remedy}")
     if status == 429:
-        hint = _wait_hint(response)
+        hint = wait_hint(response)
         return TryLater(f"the host's rate limit was reached ({detail})", hint or _RATE_LIMIT_WAIT)
     should_retry = response.headers.get("x-should-retry")
     if should_retry == "true" or (should_retry != "false" and (status in (408, 409) or status >= 500)):
-        return TryLater(f"the host is failing or overloaded ({detail})", _wait_hint(response))
+        return TryLater(f"the host is failing or overloaded ({detail})", wait_hint(response))
     if status in (404, 405):
         return BadRequest(f"the host has no such model or path ({detail}). Check the model and baseUrl")
     return BadRequest(f"the host refused the request ({detail}). Check the model and its parameters")
@@ -115,7 +115,7 @@ def _describe(reply: object) -> str:
     return ": ".join(dict.fromkeys(filter(None, map(as_text, parts))))
 
 
-def _wait_hint(response: Response) -> float | None:
+def wait_hint(response: Response) -> float | None:
     after = response.headers.get("retry-after", "")
     in_body = _RETRY_DELAY.search(response.content)
     seconds = (

@@ -86,14 +86,14 @@ def _same_model(a: Span, b: Span) -> bool:
 
 def _compare_ids(a: Span, b: Span) -> bool | None:
     """Whether the provider's response ids are equal. None if one is missing, or names something else."""
-    first, second = _response_id(a), _response_id(b)
+    first, second = response_id(a), response_id(b)
     if first and first == second:
         return True
     families = _ID_FAMILY.match(first), _ID_FAMILY.match(second)
     return False if families[0] and families[1] and families[0][0] == families[1][0] else None
 
 
-def _response_id(span: Span) -> str:
+def response_id(span: Span) -> str:
     if named := span.attributes.text("gen_ai.response.id", "ai.response.id"):
         return named
     found = _RAW_ID.search(span.attributes.text(*_RAW_REPLIES))
