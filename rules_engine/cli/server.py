@@ -1,6 +1,7 @@
 """Putting a server together from its settings, and running it until it is told to stop."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -104,6 +105,9 @@ def run(settings: Settings, main: Callable[[Server], Coroutine[Any, Any, None]])
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
         async with serving(settings) as server:
+            # What start-up made stays for good. Left alone, the collector would walk it many times a second.
+            gc.freeze()
+            gc.set_threshold(20_000)
             task = asyncio.create_task(main(server))
             task.add_done_callback(lambda _: stop.set())
             await stop.wait()

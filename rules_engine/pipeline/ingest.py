@@ -17,7 +17,7 @@ from rules_engine.store.batcher import Batcher
 from rules_engine.store.sql import Tx
 
 _T = TypeVar("_T")
-_Received = tuple[Sequence[Span], list[dict[str, Any]]]
+_Received = tuple[Sequence[Span], list[tuple[Any, ...]]]
 
 #: Requests that are being read or stored may hold this much between them.
 MAX_BYTES_IN_HAND = 3 * MAX_BODY_BYTES
@@ -53,7 +53,7 @@ class Ingest:
     async def traces(self, body: bytes, encoding: Encoding) -> Batch[Span]:
         """Returns once the spans are on disk. `body` is already inflated."""
 
-        def prepare() -> tuple[Batch[Span], list[dict[str, Any]]]:
+        def prepare() -> tuple[Batch[Span], list[tuple[Any, ...]]]:
             batch = decode_traces(body, encoding)
             return batch, [spans.row_of(span) for span in batch.items]
 

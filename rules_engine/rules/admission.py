@@ -60,7 +60,9 @@ def mismatch(revision: Revision, spans: Sequence[Span]) -> str | None:
         return f"The span is not a model call (its role is {role}), and generationSpansOnly is on."
     if matching(matcher, revision):
         return None
-    refusing = next((one for one in revision.filters if not matcher.passing(one)), None)
+    refusing = next(
+        (one for one in revision.filters if not matcher.matching([one], matcher.everything)), None
+    )
     if refusing is None:
         return f"No single span of the {rule.scope} passes all the filters."
     if rule.scope != "span":

@@ -42,7 +42,7 @@ def _resource(*keys: str) -> Reader:
 
 
 def _known(*texts: str) -> Spellings:
-    return tuple(text for text in texts if text)
+    return tuple(filter(None, texts))
 
 
 def _enum(prefix: str, *names: str) -> dict[int, Spellings]:
@@ -56,7 +56,7 @@ _STATUSES = _enum("STATUS_CODE_", "unset", "ok", "error")
 _KINDS = _enum("SPAN_KIND_", "unspecified", "internal", "server", "client", "producer", "consumer")
 
 COLUMNS: dict[str, Reader] = {
-    "service_name": _resource("service.name"),
+    "service_name": lambda span: spellings(span.resource.get("service.name")),
     "span_name": lambda span: (span.name,),
     "span_status": lambda span: _STATUSES.get(span.status_code, ()),
     "span_kind": lambda span: _KINDS.get(span.kind, ()),

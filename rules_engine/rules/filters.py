@@ -2,14 +2,14 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
 import re2
 
 from rules_engine.errors import Invalid
-from rules_engine.rules.fields import COLUMNS, Reader, Spellings, field_reader, spellings
+from rules_engine.rules.fields import COLUMNS, Reader, field_reader, spellings
 from rules_engine.rules.spelling import suggest
 
 MAX_FILTERS = 100
@@ -34,23 +34,45 @@ OPERATORS: dict[str, tuple[int | str, ...]] = {
 _BY_SPELLING = {str(word).lower(): name for name, words in OPERATORS.items() for word in (name, *words)}
 _OPPOSITES = {"neq": "eq", "nre": "re", "not_oneof": "oneof", "not_exists": "exists"}
 _COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+_REMEMBERED_TEXTS = 1024
+_REMEMBERED_CHARACTERS = 100
 _KEYS = ("name", "type", "value", "multi_value")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Filter:
     name: str
     operator: str
     operands: tuple[str, ...]
-    read: Reader = field(compare=False, repr=False)
-    test: Callable[[str], Any] = field(compare=False, repr=False)
+    read: Reader = field(repr=False)
+    test: frozenset[str] | Callable[[str], Any] = field(repr=False)
 
-    def accepts(self, value: Spellings) -> bool:
-        """A missing field has no spellings, so only the negative operators accept it."""
-        return any(map(self.test, value)) != (self.operator in _OPPOSITES)
+    @property
+    def negative(self) -> bool:
+        """A negative filter passes the spans that have none of its `hits`, a missing field included."""
+        return self.operator in _OPPOSITES
+
+    def hits(self, texts: Set[str]) -> Iterable[str]:
+        """Those of the texts that meet the operator, or its opposite if it is negative."""
+        return texts & self.test if isinstance(self.test, frozenset) else filter(self.test, texts)
 
     def __str__(self) -> str:
         return " ".join([self.name, self.operator, ", ".join(f'"{text}"' for text in self.operands)]).strip()
+
+
+class _Remembered(dict[str, bool]):
+    """A regex's answers for short texts. Models, routes and services repeat, and a match costs 5 µs."""
+
+    def __init__(self, test: Callable[[str], Any]) -> None:
+        self._test = test
+
+    def __missing__(self, text: str) -> bool:
+        answer = bool(self._test(text))
+        if len(self) >= _REMEMBERED_TEXTS:
+            self.clear()
+        if len(text) <= _REMEMBERED_CHARACTERS:
+            self[text] = answer
+        return answer
 
 
 def parse_filters(written: Any) -> tuple[Filter, ...]:
@@ -115,16 +137,16 @@ def _operands(entry: Mapping[str, Any], kind: str, place: str) -> tuple[str, ...
     return tuple(spellings(value)[0] for value in values)
 
 
-def _test(kind: str, operands: tuple[str, ...], place: str) -> Callable[[str], Any]:
+def _test(kind: str, operands: tuple[str, ...], place: str) -> frozenset[str] | Callable[[str], Any]:
     if kind == "exists":
         return lambda _text: True
     if kind in ("eq", "oneof"):
-        return frozenset(operands).__contains__
+        return frozenset(operands)
     operand = operands[0]
     if kind == "contains":
         return lambda text: operand in text
     if kind == "re":
-        return _regex(operand, place)
+        return _Remembered(_regex(operand, place)).__getitem__
     bound, compare = _number(operand), _COMPARISONS[kind]
     if not math.isfinite(bound):
         raise Invalid(place, f"{operand!r} is not a number", f"{kind} compares numbers.")

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
 
-from rules_engine.rules.fields import Spellings
 from rules_engine.rules.filters import Filter
 from rules_engine.spans.reading import describe, is_own
 from rules_engine.spans.span import Span
@@ -21,30 +20,27 @@ class Matcher:
         #: Our own telemetry is never judged, or a rule could feed on its own scores.
         self.foreign = frozenset(i for i, span in enumerate(spans) if not is_own(span))
         self.calls = frozenset(i for i in self.foreign if describe(spans[i]).role == "call")
-        self._by_value: dict[str, dict[Spellings, list[int]]] = {}
-        self._passing: dict[Filter, Set[int]] = {}
+        #: For each field that has been read, the spans that have each of its spellings.
+        self._holders: dict[str, dict[str, set[int]]] = {}
 
     def matching(self, filters: Iterable[Filter], among: Set[int]) -> Set[int]:
         for one in filters:
             if not among:
                 break
-            among = among & self.passing(one)
+            holders = self._holders_of(one)
+            hits = [holders[text] for text in one.hits(holders.keys())]
+            hit = hits[0] if len(hits) == 1 else set().union(*hits)
+            if len(hit) != (0 if one.negative else len(self.spans)):  # Otherwise every span passes.
+                among = among - hit if one.negative else among & hit
         return among
 
-    def passing(self, one: Filter) -> Set[int]:
-        if (found := self._passing.get(one)) is None:
-            groups = self._grouped(one).items()
-            found = self._passing[one] = {
-                i for value, positions in groups if one.accepts(value) for i in positions
-            }
-        return found
-
-    def _grouped(self, one: Filter) -> dict[Spellings, list[int]]:
-        if (groups := self._by_value.get(one.name)) is None:
-            groups = self._by_value[one.name] = defaultdict(list)
+    def _holders_of(self, one: Filter) -> dict[str, set[int]]:
+        if (holders := self._holders.get(one.name)) is None:
+            holders = self._holders[one.name] = defaultdict(set)
             for position, span in enumerate(self.spans):
-                groups[one.read(span)].append(position)
-        return groups
+                for text in one.read(span):
+                    holders[text].add(position)
+        return holders
 
 
 def select(spans: Sequence[Span], filters: Iterable[Filter]) -> list[int]:

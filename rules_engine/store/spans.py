@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import zstandard
@@ -14,12 +15,17 @@ from rules_engine.rules.target import stored_session_id
 from rules_engine.spans.log_record import LogRecord
 from rules_engine.spans.reading import describe
 from rules_engine.spans.span import Span
-from rules_engine.store.sql import Tx, chunks, count, insert_new
+from rules_engine.store.sql import Tx, chunks, count, insert_new, is_postgres
 from rules_engine.store.tables.telemetry import LOGS, SPANS
 
 SpanIds = tuple[str, str]
 
 LONGEST_SCOPE_NAME = 200
+_COLUMNS = (
+    "arrived_at, trace_id, span_id, started_at, ended_at, parent_id, role, scope_name, session_id, payload"
+)
+#: Few sizes, so that each statement is prepared once.
+_INSERT_SIZES = (256, 64, 16, 4, 1)
 _STORED = select(SPANS.c.id, SPANS.c.arrived_at, SPANS.c.payload)
 _IN_TRACES = SPANS.c.trace_id.in_(bindparam("traces", expanding=True))
 _BY_IDS = _STORED.where(_IN_TRACES, SPANS.c.span_id.in_(bindparam("spans", expanding=True)))
@@ -55,28 +61,42 @@ class SpanQuery:
     calls_only: bool = False
 
 
-def row_of(span: Span) -> dict[str, Any]:
+def row_of(span: Span) -> tuple[Any, ...]:
     """The span's row but for its arrival, made ahead so that the write transaction stays short."""
     facts = describe(span)
-    return {
-        "trace_id": span.trace_id,
-        "span_id": span.span_id,
-        "started_at": span.start_ns / 1e9,
-        "ended_at": span.end_ns / 1e9,
-        "parent_id": span.parent_id,
-        "role": facts.role,
-        "scope_name": span.scope_name[:LONGEST_SCOPE_NAME],
-        "session_id": stored_session_id(facts.session_id) or None,
-        "payload": _codec.compress(span.to_bytes()),
-    }
+    return (
+        span.trace_id,
+        span.span_id,
+        span.start_ns / 1e9,
+        span.end_ns / 1e9,
+        span.parent_id,
+        facts.role,
+        span.scope_name[:LONGEST_SCOPE_NAME],
+        stored_session_id(facts.session_id) or None,
+        _codec.compress(span.to_bytes()),
+    )
 
 
-def add(tx: Tx, rows: Sequence[dict[str, Any]], now: float) -> set[SpanIds]:
-    """Stores the spans that are not there yet, and returns their ids."""
-    for row in rows:
-        row["arrived_at"] = now
-    statement = insert_new(tx, SPANS).returning(SPANS.c.trace_id, SPANS.c.span_id)
-    return {(trace_id, span_id) for trace_id, span_id in tx.execute(statement, rows)}
+def add(tx: Tx, rows: Sequence[tuple[Any, ...]], now: float) -> set[SpanIds]:
+    """Stores the spans that are not there yet, and returns their ids.
+
+    These go to the driver directly: SQLAlchemy's handling of the parameters costs more than the insert.
+    """
+    new: set[SpanIds] = set()
+    start = 0
+    for size in _INSERT_SIZES:
+        while len(rows) - start >= size:
+            values = tuple(value for row in rows[start : start + size] for value in (now, *row))
+            new.update(map(tuple, tx.exec_driver_sql(_insert(size, is_postgres(tx)), values).all()))
+            start += size
+    return new
+
+
+@cache
+def _insert(size: int, postgres: bool) -> str:
+    row = f"({', '.join(['%s' if postgres else '?'] * len(_COLUMNS.split()))})"
+    insert = f"INSERT INTO spans ({_COLUMNS}) VALUES {', '.join([row] * size)}"
+    return f"{insert} ON CONFLICT DO NOTHING RETURNING trace_id, span_id"
 
 
 def by_ids(tx: Tx, wanted: Iterable[SpanIds]) -> dict[SpanIds, StoredSpan]:
