@@ -145,6 +145,7 @@ def _params(form: Form, shown: Form, old: Revision, decides: bool) -> Any:
         kind = form.text(settings[0]) or "noul"
         same = kind == old.decision.type and not changed("options", "levels")
         decision = {
+            **inherited,
             "type": kind,
             "criteria": inherited.get("criteria") if same else _criteria(form, kind, old),
             "threshold": form.number(settings[1]) if kind == "noul" else None,
