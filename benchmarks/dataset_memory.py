@@ -54,6 +54,9 @@ def main(smaller: int) -> None:
     peaks: dict[str, list[float]] = {"rows.csv": [], "rows.json": []}
     with FakeJudge() as judge:
         judge.requests = deque(maxlen=1)
+        with tempfile.TemporaryDirectory() as name:  # A first run may compile modules, which takes memory.
+            write(Path(name), 1)
+            measure(Path(name), "rows.csv", 1, judge.url)
         for count in (smaller, 10 * smaller):
             with tempfile.TemporaryDirectory() as name:
                 write(Path(name), count)

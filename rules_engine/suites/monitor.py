@@ -1,17 +1,21 @@
 """The timed job that runs monitoring tests. All of its state is in the database."""
 
+import logging
 import time
 from contextlib import suppress
 
-from rules_engine.errors import NotFound
+from rules_engine.errors import NotFound, Unavailable
 from rules_engine.pipeline.editing import Editor
 from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import suites
 from rules_engine.suites.editing import StoredTest, get_test, list_tests
 from rules_engine.suites.judging import current_judge
 from rules_engine.suites.serving_rules import outdated, update_rules
 from rules_engine.suites.window_run import advance
 from rules_engine.suites.windows import open_window, windows_due
+
+log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.5
 #: After this long, a tick leaves the rest to the next, which first opens the windows that have become due.
@@ -37,11 +41,21 @@ async def tick(pipeline: Pipeline) -> None:
             await _keep_rules_current(pipeline, tests[test_id])
     # In turns, so that a large window holds up no other.
     deadline = time.monotonic() + _WORK_SECONDS
-    with suppress(NotFound):
-        while running and time.monotonic() < deadline:
-            running = [result for result in running if await advance(runtime, result.id)]
+    while running and time.monotonic() < deadline:
+        running = [result for result in running if await _advanced(runtime, result.id)]
     while time.monotonic() < deadline and (run_id := await database.peek(suites.ended_run)):
         await database.write(suites.drop_samples, run_id, _SAMPLES_DROPPED_AT_ONCE)
+
+
+async def _advanced(runtime: Runtime, result_id: str) -> bool:
+    """A fault in one run must not keep the others from theirs."""
+    try:
+        return await advance(runtime, result_id)
+    except (NotFound, Unavailable):
+        return False
+    except Exception:
+        log.exception("The test result %s could not go on", result_id)
+        return False
 
 
 async def _keep_rules_current(pipeline: Pipeline, stored: StoredTest) -> None:

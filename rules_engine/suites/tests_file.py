@@ -62,7 +62,11 @@ def _load(path: Path) -> Any:
     except UnicodeError:
         raise Invalid(str(path), "is not UTF-8 text", "Save it as UTF-8.") from None
     except json.JSONDecodeError as error:
-        problem = f"this is not JSON: {error.msg.removesuffix(' at')}"
-        raise Invalid(f"{path}, line {error.lineno}, column {error.colno}", problem, _SHAPE) from None
+        found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+        problem = (
+            f"this is not JSON: {error.msg.removesuffix(' at')} at {repr(found) if found else 'the end'}"
+        )
+        remedy = "JSON has no comments, and no comma before a closing bracket."
+        raise Invalid(f"{path}, line {error.lineno}, column {error.colno}", problem, remedy) from None
     except (RecursionError, ValueError):
         raise Invalid(str(path), "is nested too deeply, or has too long a number") from None

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+from unicodedata import normalize
 
 #: Of one cell of a table, or one row of JSON.
 MAX_CHARACTERS = 8_000_000
@@ -33,4 +34,4 @@ def is_blank(value: Any) -> bool:
 @lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
     """So that `{{model_output}}` finds the column "Model Output"."""
-    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_") or name
+    return re.sub(r"[\W_]+", "_", normalize("NFKC", name).casefold()).strip("_") or name
