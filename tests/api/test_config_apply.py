@@ -187,6 +187,13 @@ def test_a_name_that_two_things_have_needs_an_id_which_also_renames(server, judg
     assert rule(server, "renamed")["id"] == twin["id"]
 
 
+def test_a_name_that_only_looks_the_same_is_the_same_thing(server):
+    text = "connections: [{name: Café bot, provider: local, maxConcurrency: 4.0}]"
+    apply(server, parse("f", text.encode()).document)
+    pasted = apply(server, {"connections": [{"name": "Cafe\u0301\u00a0bot", "provider": "local"}]})
+    assert [one["action"] for one in pasted["changes"]] == ["update"]
+
+
 def test_an_empty_secret_keeps_the_stored_one_but_not_for_another_host(server, document, second_judge):
     apply(server, document)
     jev, chat_judge = document["connections"]

@@ -25,6 +25,8 @@ def rule(fields):
             dict(zip(["yes", "no", "on", "true", "1"], "abcde", strict=True)),
         ),
         ("levels: [no, maybe, Yes, NO, off]", ["no", "maybe", "Yes", "NO", "off"]),
+        ("samplingRate: '0.5'", 0.5),
+        ("maxInvocationsPerHour: 5.000", "5.000"),
         ("enabled: no", False),
         ("enabled: On", True),
         ("enabled: FALSE", False),

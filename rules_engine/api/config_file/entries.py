@@ -1,5 +1,6 @@
 """The entries of a file, matched by name or id with what the server has."""
 
+import unicodedata
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -16,7 +17,7 @@ from rules_engine.rules.spelling import suggest
 from rules_engine.spans.text import clean_text
 
 SECTIONS = ("connections", "templates", "rules", "tests")
-MAX_ENTRIES = 2000
+MAX_ENTRIES = 1000
 
 #: What people write, and what the API calls it.
 _CALLED = {
@@ -92,7 +93,7 @@ class Section:
         outside = {**self._built_in, **({} if self._prune else self.others)}
         if reference in outside:
             return reference
-        for fold in (str, str.casefold):
+        for fold in (str, _loosely):
             for names in (own, outside):
                 found = [one for one, name in names.items() if fold(name) == fold(reference)]
                 if len(found) > 1:
@@ -117,7 +118,12 @@ class Section:
             if first is not entry and not (first.written_id and entry.written_id):
                 problem = f"{entry.name!r} is also the name of {first.place}"
                 raise Invalid(f"{entry.place}.name", problem, "Rename one of them, or give each an id.")
-            same = [one for one, name in stored.items() if name == entry.name and one not in claimed]
+            free = {one: name for one, name in stored.items() if one not in claimed}
+            same = [one for one, name in free.items() if name == entry.name] or [
+                one
+                for one, name in free.items()
+                if name not in uses and _plainly(name) == _plainly(entry.name)
+            ]
             if entry.written_id in stored:
                 found = entry.written_id
             elif len(same) == 1 and uses[entry.name] == 1:
@@ -150,3 +156,12 @@ def _entry(key: str, index: int, written: Any) -> Entry:
     if not isinstance(name, str) or not name.strip():
         raise Invalid(f"{place}.name", "is required, as text", "The file knows things by their names.")
     return Entry(place, "", clean_text(name).strip(), fields, written_id)
+
+
+def _plainly(name: str) -> str:
+    """Without what the eye cannot see, such as a no-break space or an accent that is stored apart."""
+    return unicodedata.normalize("NFKC", name)
+
+
+def _loosely(name: str) -> str:
+    return _plainly(name).casefold()

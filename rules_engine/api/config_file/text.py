@@ -37,6 +37,9 @@ _TEXT = re.compile(
     rf"{_ENTRY}(name|description|cleanValue|evaluatorId|llmConnectionId|connection|defaultModel|apiKey"
     r"|modelParams\.model|customHeaders\..*|(dependsOnRuleIds|customModels|modelParams\.decision\.criteria)\[\d+\])"
 )
+_NUMBER = re.compile(
+    rf"{_ENTRY}(\w+(Rate|Seconds|Million|Window)|(?P<whole>maxInvocationsPerHour|maxConcurrency))"
+)
 _FILTER_VALUE = re.compile(rf"{_ENTRY}filters\[\d+\]\.(value|multi_value\[\d+\])")
 _DUMPED_FLOAT = re.compile(r"-?\d\.\d+e[-+]\d+")
 _QUOTE_IT = "Put text in quotes, or under a |, if it begins with {{ or holds a colon."
@@ -138,7 +141,7 @@ def _not_yaml(name: str, error: yaml.MarkedYAMLError) -> Invalid:
     if "'\\t'" in problem:
         remedy = "Indent with spaces, not tabs."
     elif "mapping" in problem:
-        remedy = f"Check the indentation. {_QUOTE_IT}"
+        remedy = f"Check the indentation, and that an ordinary space follows each colon. {_QUOTE_IT}"
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     return Invalid(f"{name}:{line}", f"not valid YAML: {problem}", remedy)
 
@@ -192,6 +195,11 @@ class _Reader:
             return None
         if as_written and node.style is None and text.lower() in _SWITCHES and _FLAG.fullmatch(path):
             return _SWITCHES[text.lower()]
+        if (numeric := _NUMBER.fullmatch(path)) and re.fullmatch(r"(0|[1-9][0-9]{0,9})(\.[0-9]+)?", text):
+            # In quotes or with a point, it is the same number. But 5.000 may be meant as five thousand.
+            if re.fullmatch(r"[0-9]+(\.00?)?", text):
+                return int(text.partition(".")[0])
+            return text if numeric["whole"] else float(text)
         if kind in ("str", "merge") or (as_written and _TEXT.fullmatch(path)):
             return text
         if not re.fullmatch(_BARE_WORDS[kind], text):
