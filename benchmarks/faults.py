@@ -11,6 +11,7 @@ The seed fixes what is done, but not the instant at which it lands. Needs Linux.
 import argparse
 import random
 import re
+import signal
 import sys
 import tempfile
 import threading
@@ -31,6 +32,8 @@ from tests.traffic import TestSpan, as_protobuf, chat
 
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 CAP = 40
+#: Of each of the two senders.
+TRACES_A_SECOND = 1.5
 #: The retry of a call that failed many times in a row may be five minutes away.
 DRAIN_SECONDS = 420
 
@@ -108,7 +111,7 @@ class Run:
         if chance.random() < 0.8:  # The others may land while it starts.
             node.wait_until_ready()
             time.sleep(chance.uniform(0, 2))
-        assert node.process.poll() is None, f"A server ended by itself:\n{self._log.read_text()[-3000:]}"
+        node.check_alive()
         node.kill()
         node.start()
         self.report.counts["SIGKILLs"] += 1
@@ -136,15 +139,17 @@ class Run:
 
     def _send(self, chance):
         """Like an exporter, it sends a batch until it is acknowledged, though now and then it gives up."""
-        held, sent = [], []
-        while not self._calm.wait(0.4):
-            held += _trace(chance) + _trace(chance)
+        held, sent, made, began = [], [], 0, time.monotonic()
+        while not self._calm.wait(0.5):
+            while made < (time.monotonic() - began) * TRACES_A_SECOND:  # They pile up while nobody answers.
+                held += _trace(chance)
+                made += 1
             chance.shuffle(held)
             batch, held = held[:-6], held[-6:]
             if sent and chance.random() < 0.3:
                 batch += chance.choice(sent)
                 self.report.counts["exports with duplicates"] += 1
-            body = as_protobuf(batch)
+            body = as_protobuf(batch) if batch else b""
             while batch and not self._calm.is_set():
                 if self._export(chance.choice(self._nodes), body):
                     self._acknowledged |= {span.span_id: span for span in batch}
@@ -329,6 +334,7 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.databases) - {"sqlite", "postgres"}:
         parser.error(f"{unknown.pop()} is neither sqlite nor postgres")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it stops its servers and unmounts.
     broken = 0
     for kind in options.databases:
         began = time.monotonic()

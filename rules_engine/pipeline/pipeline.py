@@ -88,15 +88,19 @@ class Pipeline:
         self, seconds: float, name: str, job: Callable[[], Awaitable[object]], *, on_every_node: bool = False
     ) -> None:
         """Runs a job from the start, at this interval, and never beside itself: by default, on one worker."""
+        last_fault = ""
 
         async def run() -> None:
+            nonlocal last_fault
             try:
                 if on_every_node or self._turns is None or await self._turns.is_ours(name):
                     await job()
+                last_fault = ""
             except Exception as error:
-                log.warning(
-                    "The timed job %s failed: %s", name, error, exc_info=not isinstance(error, Unavailable)
-                )
+                if repr(error) != last_fault:  # Or an outage would fill the log.
+                    unforeseen = not isinstance(error, Unavailable)
+                    log.warning("The timed job %s failed: %s", name, error, exc_info=unforeseen)
+                last_fault = repr(error)
 
         async def start() -> None:
             idle = name not in self._timed or self._timed[name].done()

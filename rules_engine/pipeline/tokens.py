@@ -10,6 +10,11 @@ from rules_engine.store.evaluations import Token
 from rules_engine.store.sql import Tx
 
 LONGEST_WAIT_SECONDS = DAY
+_IN_LINE = "Waiting for the rule's cap of"
+
+
+def waits_for_another_cap(outcome: Outcome, cap: int) -> bool:
+    return outcome.reason.startswith(_IN_LINE) and not outcome.reason.startswith(f"{_IN_LINE} {cap} ")
 
 
 def needs_token(outcome: Outcome, catalog: Catalog) -> bool:
@@ -39,8 +44,7 @@ def take_tokens(tx: Tx, runtime: Runtime, outcomes: Sequence[Outcome]) -> list[O
             else:
                 token, line = Token.QUEUED, bucket.queue(cap, now)
                 held[evaluation.rule_id] = line if line.queued_until < deadline else bucket
-                reason = f"Waiting for the rule's cap of {cap} an hour."
-                result = outcome.put_off(min(line.queued_until, deadline), reason)
+                result = outcome.put_off(min(line.queued_until, deadline), f"{_IN_LINE} {cap} an hour.")
         tokens[evaluation.id] = token
         results.append(result)
     buckets.save(tx, held)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from sqlalchemy import ColumnElement, bindparam, delete, exists, func, literal_column, select, update
 
 from rules_engine.store.queue import Job, Priority
-from rules_engine.store.sql import Tx, chunks, count, fetch, insert_new
+from rules_engine.store.sql import Tx, chunks, count, fetch, insert_new, is_postgres
 from rules_engine.store.tables.work import EVALUATIONS, Evaluation
 
 Status = Literal["pending", "scored", "declined", "skipped", "error"]
@@ -121,6 +121,8 @@ def pending_by_rule(tx: Tx) -> dict[str, int]:
 
 def wake_rule(tx: Tx, rule_id: str, now: float) -> list[Job]:
     """Makes all of a rule's waiting work due."""
+    if is_postgres(tx):  # Work that another transaction is putting off right now does not yet look put off.
+        count(tx, select(_E.id).where(PENDING, _E.rule_id == rule_id).with_for_update())
     return _change_pending(tx, (_E.rule_id == rule_id) & (_E.not_before > now), not_before=now, reason="")
 
 

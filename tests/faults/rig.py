@@ -1,5 +1,6 @@
 """The things that the fault run breaks: servers, their disk, and their judges."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -14,30 +15,48 @@ from tests.fakes import faults
 from tests.fakes.judges import FakeJudge
 from tests.servers import SECRET_KEY, Api, clean_environ, eventually, free_port
 
+# Servers are forked from a process that has done their imports. They start in a fraction of the time, and a
+# kill during the start lands in our code.
+_PROCESSES = multiprocessing.get_context("forkserver")
+_PROCESSES.set_forkserver_preload([__name__, "rules_engine.cli.main", "rules_engine.store.cluster_queue"])
+
+
+def _serve(arguments, environ, output):
+    from rules_engine.cli.main import main
+
+    for stream in (1, 2):
+        os.dup2(output.fileno(), stream)
+    os.environ.clear()
+    os.environ.update(environ)
+    sys.argv = ["spanjudge", "serve", *arguments]
+    main()
+
 
 class Node(Api):
     """`spanjudge serve` on a port that it keeps. Unlike a `ProcessServer`, it can be killed as it starts."""
 
     def __init__(self, database, log):
         port, self._log = free_port(), log
-        self._command = [sys.executable, "-m", "rules_engine", "serve", "--database", database]
-        self._command += ["--port", str(port), "--grpc-port", "0"]
+        self._arguments = ["--database", database, "--port", str(port), "--grpc-port", "0"]
         self.connect(f"http://127.0.0.1:{port}")
         self.start()
 
     def start(self):
+        # It logs through a pipe, so that a limit on its files does not cut the log.
+        reader, writer = _PROCESSES.Pipe(duplex=False)
         environ = clean_environ(SPANJUDGE_SECRET_KEY=SECRET_KEY)
-        self.process = subprocess.Popen(
-            self._command, env=environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        )
-        # Through a pipe, so that a limit on the server's files does not cut its log.
-        with open(self._log, "a") as log:
-            self._logger = subprocess.Popen(["cat"], stdin=self.process.stdout, stdout=log)
-        self.process.stdout.close()
+        with reader, writer, open(self._log, "a") as log:
+            self._logger = subprocess.Popen(["cat"], stdin=reader.fileno(), stdout=log)
+            self.process = _PROCESSES.Process(target=_serve, args=(self._arguments, environ, writer))
+            self.process.start()
+
+    def check_alive(self):
+        assert self.process.is_alive(), f"A server ended by itself:\n{self._log.read_text()[-3000:]}"
 
     def wait_until_ready(self):
         def ready():
-            assert self.process.poll() is None, f"A server ended by itself:\n{self._log.read_text()[-3000:]}"
+            self.check_alive()
+            time.sleep(0.1)
             with suppress(httpx.TransportError):
                 return self.http.get("/healthz").status_code == 200
 
@@ -45,7 +64,7 @@ class Node(Api):
 
     def kill(self):
         self.process.kill()
-        self.process.wait()
+        self.process.join()
         self._logger.wait()
 
 
