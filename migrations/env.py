@@ -1,4 +1,4 @@
-"""Alembic's entry point. `rules_engine.store.schema.migrate` gives it a connection that is in a transaction."""
+"""Alembic's entry point. `rules_engine.store.schema.migrate` gives it a connection in a transaction."""
 
 from alembic import context
 
