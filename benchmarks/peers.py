@@ -28,13 +28,15 @@ from phoenix.evals import LLM, async_evaluate_dataframe, create_classifier
 
 url, rows = sys.argv[1], int(sys.argv[2])
 llm = LLM(provider="openai", model="m", base_url=url, api_key="k", initial_per_second_request_rate=1e5)
-judge = create_classifier("relevance", "Does {generation} answer {query}?", llm, {"yes": 1, "no": 0})
+prompt, choices = "Does {generation} answer {query}?", {"yes": 1, "no": 0}
+judge = create_classifier(name="relevance", prompt_template=prompt, llm=llm, choices=choices)
 frame = pandas.DataFrame({"query": ["word " * 45] * rows, "generation": ["word " * 65] * rows})
+options = {"evaluators": [judge], "concurrency": 64, "hide_tqdm_bar": True}
 
 async def main():
-    await async_evaluate_dataframe(frame[:64], [judge], concurrency=64, hide_tqdm_bar=True)
+    await async_evaluate_dataframe(dataframe=frame[:64], **options)
     started = time.perf_counter()
-    result = await async_evaluate_dataframe(frame, [judge], concurrency=64, hide_tqdm_bar=True)
+    result = await async_evaluate_dataframe(dataframe=frame, **options)
     assert result["relevance_score"].notna().all()
     print(rows / (time.perf_counter() - started))
 
@@ -52,7 +54,7 @@ def environment(folder, peer):
 
 
 def mlflow(folder, bodies):
-    """Spans a second, and the seconds until it is ready."""
+    """Spans a second from one sender, since more slow it down, and the seconds until it is ready."""
     url, programs = f"http://127.0.0.1:{(port := free_port())}", environment(folder, "mlflow")
     command = [programs / "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     command += ["--backend-store-uri", "sqlite:///mlflow.db"]

@@ -1,8 +1,10 @@
 """spanjudge beside its floors, and optionally its peers, in one run: python -m benchmarks.speed --help"""
 
 import argparse
+import compileall
 import statistics
 import time
+from pathlib import Path
 
 from benchmarks import ingest, judging, peers, queries
 from benchmarks.load import batches
@@ -13,18 +15,29 @@ def row(measure, figure, target=""):
     print(f"| {measure} | {figure} | {target} |", flush=True)
 
 
+def start_up():
+    """The seconds until a new server is ready, and its memory once it is idle."""
+    with fresh_server() as server:
+        time.sleep(3)
+        return server.ready_seconds, memory_mb(server.process.pid)
+
+
 def measure_ingest(options):
     large, small = list(batches(120)), list(batches(5000, 4))
     rounds = [
         (
             ingest.bare_loop(large),
-            *ingest.server_rate(large, rules=10, senders=4),
-            ingest.server_rate(large, rules=200, senders=4)[0],
+            *ingest.server_rate(large, rules=10, senders=8),
+            ingest.server_rate(large, rules=200, senders=8)[0],
             ingest.server_rate(small, rules=10, senders=32)[0],
+            *start_up(),
+            *(peers.mlflow(options.peers, large[:9]) if options.peers else (0, 0)),
         )
         for _ in range(options.rounds)
     ]
-    bare, ten, disk, many, tiny = map(statistics.median, zip(*rounds, strict=True))
+    bare, ten, disk, many, tiny, ready, idle, theirs, their_ready = map(
+        statistics.median, zip(*rounds, strict=True)
+    )
     row("The bare loop", f"{bare:,.0f} spans/s")
     row("Ingest, ten rules", f"{ten:,.0f} spans/s: {ten / bare:.2f} of the bare loop", "0.6")
     row("With 200 rules", f"{many:,.0f} spans/s: {many / ten:.2f} of the ten-rule rate", "0.7")
@@ -34,17 +47,9 @@ def measure_ingest(options):
         "0.15",
     )
     row("Disk a span", f"{disk:,.0f} bytes", "2,000")
-
-    starts = []
-    for _ in range(options.rounds):
-        with fresh_server() as server:
-            time.sleep(3)
-            starts.append((server.ready_seconds, memory_mb(server.process.pid)))
-    ready, idle = map(statistics.median, zip(*starts, strict=True))
     row("Ready, on a new database", f"{ready:.2f} s")
     row("Idle memory", f"{idle:.0f} MB", "150")
     if options.peers:
-        theirs, their_ready = peers.mlflow(options.peers, large[:9])
         row("Ingest against MLflow", f"{ten / theirs:.0f} times its {theirs:,.0f} spans/s", "20")
         row("Ready against MLflow", f"{ready / their_ready:.2f} of its {their_ready:.1f} s", "0.25")
 
@@ -100,6 +105,8 @@ if __name__ == "__main__":
     parser.add_argument("--keep", metavar="FOLDER", help="keep the filled databases here, and reuse them")
     parser.add_argument("--rounds", type=int, default=3, help="rates are the median of this many runs")
     arguments = parser.parse_args()
+    # As pip does when it installs a package, and has done for the peers.
+    compileall.compile_dir(Path(__file__).parents[1] / "rules_engine", quiet=1)
     print("| Measure | Result | Target |\n|---|---|---|")
     for part in arguments.only:
         PARTS[part](arguments)

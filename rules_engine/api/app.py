@@ -48,6 +48,7 @@ def create_app(pipeline: Pipeline, access: Access) -> FastAPI:
         title="spanjudge",
         version=version("spanjudge"),
         description="The same routes answer under /v1/api/instance/{instance}/langfuse.",
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         docs_url=None,
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,

@@ -55,7 +55,7 @@ class Ingest:
 
         def prepare() -> tuple[Batch[Span], list[tuple[Any, ...]]]:
             batch = decode_traces(body, encoding)
-            return batch, [spans.row_of(span) for span in batch.items]
+            return batch, spans.rows_of(batch.items)
 
         batch, rows = await _decoded(prepare, body, encoding)
         if rows:

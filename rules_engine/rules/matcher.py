@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
 
 from rules_engine.rules.filters import Filter
-from rules_engine.spans.reading import describe, is_own
+from rules_engine.spans.reading import describe
 from rules_engine.spans.span import Span
 
 
@@ -16,10 +16,11 @@ class Matcher:
 
     def __init__(self, spans: Sequence[Span]) -> None:
         self.spans = spans
+        facts = list(map(describe, spans))
         self.everything = frozenset(range(len(spans)))
         #: Our own telemetry is never judged, or a rule could feed on its own scores.
-        self.foreign = frozenset(i for i, span in enumerate(spans) if not is_own(span))
-        self.calls = frozenset(i for i in self.foreign if describe(spans[i]).role == "call")
+        self.foreign = frozenset([i for i, one in enumerate(facts) if not one.own])
+        self.calls = frozenset([i for i, one in enumerate(facts) if one.role == "call"])
         #: For each field that has been read, the spans that have each of its spellings.
         self._holders: dict[str, dict[str, set[int]]] = {}
 

@@ -2,60 +2,66 @@
 
 import base64
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+from operator import attrgetter
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue, KeyValueList
 
 from rules_engine.spans.text import as_text, clean_text
 
+_key = attrgetter("key")
+
 
 class Attributes(Mapping[str, Any]):
     """A read-only view that converts a value when it is read. Of two equal keys, the last wins."""
 
-    __slots__ = ("_pairs",)
+    __slots__ = ("_pairs", "_places")
 
-    def __init__(self, pairs: Iterable[KeyValue]) -> None:
-        self._pairs = {pair.key: pair for pair in pairs}
-        if "\x00" in "".join(self._pairs):
-            self._pairs = {clean_text(key): pair for key, pair in self._pairs.items()}
+    def __init__(self, pairs: Sequence[KeyValue]) -> None:
+        self._pairs = pairs
+        # Places, not the pairs themselves: protobuf keeps a costly wrapper for each message that is held.
+        self._places = dict(zip(map(_key, pairs[:]), count(), strict=False))
+        if "\x00" in "".join(self._places):
+            self._places = {clean_text(key): place for key, place in self._places.items()}
 
     def __getitem__(self, key: str) -> Any:
-        return plain(self._pairs[key].value)
+        return plain(self._pairs[self._places[key]].value)
 
     def get(self, key: str, default: Any = None) -> Any:
-        pair = self._pairs.get(key)
-        return default if pair is None else plain(pair.value)
+        place = self._places.get(key)
+        return default if place is None else plain(self._pairs[place].value)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._pairs
+        return key in self._places
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._pairs)
+        return iter(self._places)
 
     def __len__(self) -> int:
-        return len(self._pairs)
+        return len(self._places)
 
     def __repr__(self) -> str:
         return repr(dict(self))
 
     def among(self, keys: frozenset[str]) -> frozenset[str]:
         """Those of `keys` that are present."""
-        return keys.intersection(self._pairs)
+        return keys.intersection(self._places)
 
     def first(self, *keys: str) -> Any:
         """The first of these attributes that is neither absent nor empty, else None."""
-        pairs = self._pairs
         for key in keys:
-            if key in pairs and (value := plain(pairs[key].value)) is not None and value != "":
+            place = self._places.get(key)
+            if place is not None and (value := plain(self._pairs[place].value)) is not None and value != "":
                 return value
         return None
 
     def text(self, *keys: str) -> str:
         """Like `first`, as text: "" when there is none."""
-        pairs = self._pairs
         for key in keys:
-            if key in pairs and (value := plain(pairs[key].value)) is not None and value != "":
+            place = self._places.get(key)
+            if place is not None and (value := plain(self._pairs[place].value)) is not None and value != "":
                 return value if type(value) is str else as_text(value)
         return ""
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from rules_engine.spans.conversation import Conversation
 from rules_engine.spans.log_record import LogRecord
 from rules_engine.spans.messages import Message, ToolCall, ToolResult
-from rules_engine.spans.recognition import describe, is_own
+from rules_engine.spans.recognition import describe
 from rules_engine.spans.span import Span
 from rules_engine.spans.span_reading import read
 from rules_engine.spans.twins import are_twins
@@ -132,7 +132,7 @@ def _readings(spans: Sequence[Span], logs: Sequence[LogRecord]) -> list[_Reading
     records = defaultdict(list)
     for record in logs:
         records[record.trace_id, record.span_id].append(record)
-    unique = {(span.trace_id, span.span_id): span for span in spans if not is_own(span)}
+    unique = {(span.trace_id, span.span_id): span for span in spans if not describe(span).own}
     ordered = sorted(unique.values(), key=lambda span: (span.start_ns, -span.end_ns, span.span_id))
     return [
         (span, read(span, records.get((span.trace_id, span.span_id), ())))

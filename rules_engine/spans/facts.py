@@ -1,13 +1,11 @@
 """What can be said of a span without decoding its messages."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Role = Literal["call", "embedding", "retriever", "tool", "other"]
 
 
-@dataclass(frozen=True, slots=True)
-class Facts:
+class Facts(NamedTuple):
     """`role` is "call" for a leaf model call. Text that is unknown is ""."""
 
     role: Role
@@ -16,3 +14,5 @@ class Facts:
     response_model: str = ""
     session_id: str = ""
     user_id: str = ""
+    #: An evaluator's own telemetry, which must never be judged.
+    own: bool = False

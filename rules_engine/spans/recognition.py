@@ -7,7 +7,6 @@ from rules_engine.spans.dialects.registry import DIALECTS
 from rules_engine.spans.facts import Facts
 from rules_engine.spans.span import Span
 
-_MARKERS = frozenset(marker for dialect in DIALECTS for marker in dialect.markers)
 _SESSION_KEYS = (
     "session.id",
     "langfuse.session.id",
@@ -32,22 +31,13 @@ _USER_KEYS = (
     "langsmith.metadata.user_id",
 )
 _IDENTITY_KEYS = frozenset(_SESSION_KEYS + _USER_KEYS)
+_TELLING_KEYS = _IDENTITY_KEYS.union(*(dialect.markers for dialect in DIALECTS))
 _OWN_NAMES = ("eval_score", "dataset_run_item", "code_eval_execution")
-
-
-def is_own(span: Span) -> bool:
-    """Whether the span is an evaluator's own telemetry, which must never be judged."""
-    return span.scope_name.startswith("spanjudge.") or span.name in _OWN_NAMES
 
 
 def dialects_of(span: Span) -> tuple[Dialect, ...]:
     """The dialects that the span speaks. The first decides what it is."""
-    return _marked_by(span.attributes.among(_MARKERS))
-
-
-@lru_cache(maxsize=256)
-def _marked_by(markers: frozenset[str]) -> tuple[Dialect, ...]:
-    return tuple(dialect for dialect in DIALECTS if not markers.isdisjoint(dialect.markers))
+    return _told_by(span.attributes.among(_TELLING_KEYS))[0]
 
 
 def describe(span: Span) -> Facts:
@@ -56,17 +46,25 @@ def describe(span: Span) -> Facts:
     return span.cached_facts
 
 
+@lru_cache(maxsize=256)
+def _told_by(keys: frozenset[str]) -> tuple[tuple[Dialect, ...], bool]:
+    """The dialects that these keys mark, and whether any of them names a session or a user."""
+    dialects = tuple(dialect for dialect in DIALECTS if not keys.isdisjoint(dialect.markers))
+    return dialects, not keys.isdisjoint(_IDENTITY_KEYS)
+
+
 def _describe(span: Span) -> Facts:
     attributes = span.attributes
+    dialects, identified = _told_by(attributes.among(_TELLING_KEYS))
     session = user = ""
-    if attributes.among(_IDENTITY_KEYS):
+    if identified:
         session, user = attributes.text(*_SESSION_KEYS), attributes.text(*_USER_KEYS)
-    dialects = dialects_of(span)
-    if not dialects or is_own(span):
-        return Facts("other", "", "", "", session, user)
+    own = span.scope_name.startswith("spanjudge.") or span.name in _OWN_NAMES
+    if own or not dialects:
+        return Facts("other", "", "", "", session, user, own)
     requested = responding = ""
     for dialect in dialects:
         models = dialect.models(span)
         requested, responding = requested or models[0], responding or models[1]
     first = dialects[0]
-    return Facts(first.role(span), first.name, requested or responding, responding, session, user)
+    return Facts(first.role(span), first.name, requested or responding, responding, session, user, False)

@@ -19,6 +19,8 @@ _T = TypeVar("_T")
 
 _READERS = 4
 _POSTGRES_WRITERS = 4
+#: A span's index entry lands on a random page: keep 16 MB of those, and copy them out of the log less often.
+_WRITER_PRAGMAS = ("cache_size=-16000", "wal_autocheckpoint=6000", "temp_store=MEMORY")
 _DEADLOCK = "40P01"
 _DEADLOCK_TRIES = 5
 #: Unless the URL says otherwise. Without them, a host that has vanished is awaited for many minutes.
@@ -58,10 +60,13 @@ class Database:
         self.location = location
         self.postgres = is_postgres_url(location)
         self._lock = None if self.postgres else _own(location)
-        self._engine = _postgres_engine(location) if self.postgres else _sqlite_engine(location)
-        # A read sees one moment of the database, as it does on SQLite.
-        snapshot = {"isolation_level": "REPEATABLE READ"} if self.postgres else {}
-        self._snapshots = self._engine.execution_options(**snapshot)
+        if self.postgres:
+            self._engine = _postgres_engine(location)
+            # A read sees one moment of the database, as it does on SQLite.
+            self._snapshots: Engine = self._engine.execution_options(isolation_level="REPEATABLE READ")
+        else:  # Writes keep to one connection, because SQLite empties the others' caches at each.
+            self._engine = _sqlite_engine(location, 1, _WRITER_PRAGMAS)
+            self._snapshots = _sqlite_engine(location, _READERS + 2)
         self._writers = ThreadPoolExecutor(_POSTGRES_WRITERS if self.postgres else 1, "write")
         self._readers = ThreadPoolExecutor(_READERS, "read")
         try:
@@ -74,6 +79,7 @@ class Database:
     def close(self) -> None:
         self._writers.shutdown()
         self._readers.shutdown(cancel_futures=True)
+        self._snapshots.dispose()
         self._engine.dispose()
         if self._lock:
             self._lock.release()
@@ -147,18 +153,18 @@ def _own(location: str) -> FileLock:
     return lock
 
 
-def _sqlite_engine(path: str) -> Engine:
+def _sqlite_engine(path: str, connections: int, pragmas: tuple[str, ...] = ()) -> Engine:
     # With no isolation level the driver opens no transaction by itself, so `transaction` can choose the kind.
     engine = create_engine(
         URL.create("sqlite", database=path),
         connect_args={"isolation_level": None},
-        pool_size=_READERS + 3,
+        pool_size=connections,
         hide_parameters=True,
     )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _record: Any) -> None:
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "journal_size_limit=67108864"):
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "journal_size_limit=67108864", *pragmas):
             connection.execute(f"PRAGMA {pragma}")
 
     return engine

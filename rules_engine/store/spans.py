@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import zstandard
@@ -36,7 +37,8 @@ class _Codec(threading.local):
     """A zstd context may serve one thread only."""
 
     def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=1).compress
+        compressor = zstandard.ZstdCompressor(level=1)
+        self.compress, self.compress_each = compressor.compress, compressor.multi_compress_to_buffer
         self.decompress = zstandard.ZstdDecompressor().decompress
 
 
@@ -61,42 +63,57 @@ class SpanQuery:
     calls_only: bool = False
 
 
-def row_of(span: Span) -> tuple[Any, ...]:
-    """The span's row but for its arrival, made ahead so that the write transaction stays short."""
-    facts = describe(span)
-    return (
-        span.trace_id,
-        span.span_id,
-        span.start_ns / 1e9,
-        span.end_ns / 1e9,
-        span.parent_id,
-        facts.role,
-        span.scope_name[:LONGEST_SCOPE_NAME],
-        stored_session_id(facts.session_id) or None,
-        _codec.compress(span.to_bytes()),
-    )
+def rows_of(spans: Sequence[Span]) -> list[tuple[Any, ...]]:
+    """The spans' rows but for their arrival, made ahead so that the write transaction stays short."""
+    if not spans:
+        return []
+    # In one call, because the library gives up the GIL at each and must then queue for it.
+    payloads = _codec.compress_each([span.to_bytes() for span in spans])
+    return [
+        (
+            span.trace_id,
+            span.span_id,
+            span.start_ns / 1e9,
+            span.end_ns / 1e9,
+            span.parent_id,
+            (facts := describe(span)).role,
+            span.scope_name[:LONGEST_SCOPE_NAME],
+            stored_session_id(facts.session_id) if facts.session_id else None,
+            payloads[index].tobytes(),
+        )
+        for index, span in enumerate(spans)
+    ]
 
 
 def add(tx: Tx, rows: Sequence[tuple[Any, ...]], now: float) -> set[SpanIds]:
-    """Stores the spans that are not there yet, and returns their ids.
-
-    These go to the driver directly: SQLAlchemy's handling of the parameters costs more than the insert.
-    """
+    """Stores the spans that are not there yet, and returns their ids."""
     new: set[SpanIds] = set()
     start = 0
     for size in _INSERT_SIZES:
         while len(rows) - start >= size:
-            values = tuple(value for row in rows[start : start + size] for value in (now, *row))
-            new.update(map(tuple, tx.exec_driver_sql(_insert(size, is_postgres(tx)), values).all()))
+            new.update(_add_some(tx, rows[start : start + size], now))
             start += size
     return new
 
 
+def _add_some(tx: Tx, rows: Sequence[tuple[Any, ...]], now: float) -> Iterable[SpanIds]:
+    """These go to the driver directly: SQLAlchemy's handling of the parameters costs more than the insert."""
+    values = tuple(chain.from_iterable([(now, *row) for row in rows]))
+    if is_postgres(tx):
+        returning = f"{_insert(len(rows), '%s')} RETURNING trace_id, span_id"
+        return map(tuple, tx.exec_driver_sql(returning, values).all())
+    # SQLite's driver queues for the GIL at every row that it returns. Its one writer's rows are the last.
+    added = tx.exec_driver_sql(_insert(len(rows), "?"), values).rowcount
+    if added == len(rows):
+        return [row[:2] for row in rows]
+    last = select(SPANS.c.trace_id, SPANS.c.span_id).order_by(SPANS.c.id.desc()).limit(added)
+    return map(tuple, tx.execute(last).all())
+
+
 @cache
-def _insert(size: int, postgres: bool) -> str:
-    row = f"({', '.join(['%s' if postgres else '?'] * len(_COLUMNS.split()))})"
-    insert = f"INSERT INTO spans ({_COLUMNS}) VALUES {', '.join([row] * size)}"
-    return f"{insert} ON CONFLICT DO NOTHING RETURNING trace_id, span_id"
+def _insert(size: int, mark: str) -> str:
+    row = f"({', '.join([mark] * len(_COLUMNS.split()))})"
+    return f"INSERT INTO spans ({_COLUMNS}) VALUES {', '.join([row] * size)} ON CONFLICT DO NOTHING"
 
 
 def by_ids(tx: Tx, wanted: Iterable[SpanIds]) -> dict[SpanIds, StoredSpan]:

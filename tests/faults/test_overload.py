@@ -88,9 +88,11 @@ def test_grpc_senders_that_give_up_still_count_against_the_budget(small_budget, 
 
 
 def test_a_slow_sender_holds_the_budget_only_for_a_while(small_budget, monkeypatch, server):
-    monkeypatch.setattr("rules_engine.api.otlp_http.BODY_SECONDS", 3.0)
+    monkeypatch.setattr("rules_engine.api.otlp_http.BODY_SECONDS", 5.0)
     with unfinished_export(server, BUDGET - 100_000) as slow:
-        eventually(lambda: export(server, chat(reply="x" * 80_000)).status_code == 503)
+        # Or the next request could take the room first, and the slow one would be the one turned away.
+        eventually(lambda: server.pipeline.ingest._bytes_in_hand == BUDGET - 100_000)
+        assert export(server, chat(reply="x" * 80_000)).status_code == 503
         reply = slow.recv(4096).lower()
 
         assert (reply.split()[1], b"retry-after: 1" in reply) == (b"503", True)

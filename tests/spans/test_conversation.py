@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rules_engine.spans.conversation import CONVENTIONS, SOURCES
-from rules_engine.spans.reading import describe, is_own, read
+from rules_engine.spans.reading import describe, read
 from tests.spans.builders import chat, chat_attributes, log_records, pairs, received, said, span, turns
 
 CALL = {"gen_ai.operation.name": "chat"}
@@ -192,5 +192,5 @@ def test_a_span_that_is_no_call_gives_its_own_input_and_output():
 @pytest.mark.parametrize("mark", [{"scope": "spanjudge.judges"}, {"name": "eval_score"}])
 def test_an_evaluators_own_telemetry_is_never_a_call(mark):
     own = chat(turns("Hi"), "Yes", **mark)
-    assert is_own(own)
+    assert describe(own).own
     assert describe(own).role == "other"

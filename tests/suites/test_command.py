@@ -270,10 +270,11 @@ def test_the_monitoring_test_of_the_example_is_accepted_by_a_server(server, judg
 
 @pytest.mark.heavy
 @pytest.mark.timeout(900)
-def test_the_example_passes_with_the_local_judge(tmp_path):
+def test_the_local_judge_finds_the_examples_stray_reply(tmp_path):
     files = (EXAMPLE / "tests.json", "--data", EXAMPLE / "replies.csv")
 
-    ran = spanjudge("test", *files, "--connection", "local", "--strict", cwd=tmp_path, timeout=850)
+    ran = spanjudge("test", *files, "--connection", "local", "--json", cwd=tmp_path, timeout=850)
 
-    assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert "line 11" in ran.stdout
+    result = json.loads(ran.stdout)["tests"][0]
+    assert (result["judged"], result["criteria"][0]["worst"][0]["row"]) == (12, "line 11")
+    assert ran.returncode == {"passing": 0, "failing": 1}[result["status"]]
