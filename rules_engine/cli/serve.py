@@ -1,6 +1,7 @@
 """`spanjudge serve`."""
 
 import asyncio
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -32,6 +33,7 @@ def serve(
 ) -> None:
     """Receive spans, judge them, and serve the API. Each flag is also a SPANJUDGE_* variable."""
     flags = dict(locals())
+    gc.disable()  # Imports make no garbage, and looking for some slows the start. `run` turns it on again.
     from rules_engine.cli.server import run
     from rules_engine.cli.settings import load_settings
 

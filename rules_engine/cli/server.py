@@ -108,6 +108,7 @@ def run(settings: Settings, main: Callable[[Server], Coroutine[Any, Any, None]])
             # What start-up made stays for good. Left alone, the collector would walk it many times a second.
             gc.freeze()
             gc.set_threshold(20_000)
+            gc.enable()
             task = asyncio.create_task(main(server))
             task.add_done_callback(lambda _: stop.set())
             await stop.wait()

@@ -9,7 +9,7 @@ from rules_engine.pipeline.admit import Admissions
 from rules_engine.pipeline.outcome import Outcome
 from rules_engine.pipeline.plan import PAUSED
 from rules_engine.pipeline.runtime import Runtime
-from rules_engine.pipeline.tokens import waits_for_another_cap
+from rules_engine.pipeline.tokens import waits_in_vain
 from rules_engine.pipeline.undo import amounts_of, forget
 from rules_engine.rules.admission import audited
 from rules_engine.rules.fields import COLUMNS
@@ -95,7 +95,7 @@ class _Recording:
         current = self._catalog.rules.get(row.rule_id)
         # An edit wakes the work that is put off by then, and this was not.
         resumed = outcome.reason == PAUSED and (current is None or current.rule.enabled)
-        resumed |= current is not None and waits_for_another_cap(outcome, current.rule.cap)
+        resumed |= current is not None and waits_in_vain(outcome, row.token, current.rule.cap)
         costs = [cost for cost in (row.cost_usd, usage.cost_usd if usage else None) if cost is not None]
         return {
             "evaluation": row.id,

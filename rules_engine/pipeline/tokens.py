@@ -13,8 +13,10 @@ LONGEST_WAIT_SECONDS = DAY
 _IN_LINE = "Waiting for the rule's cap of"
 
 
-def waits_for_another_cap(outcome: Outcome, cap: int) -> bool:
-    return outcome.reason.startswith(_IN_LINE) and not outcome.reason.startswith(f"{_IN_LINE} {cap} ")
+def waits_in_vain(outcome: Outcome, token: int, cap: int) -> bool:
+    """Whether the cap has changed since the outcome joined its line, or a backfill has waived its token."""
+    same_cap = outcome.reason.startswith(f"{_IN_LINE} {cap} ")
+    return outcome.reason.startswith(_IN_LINE) and (token == Token.SETTLED or not same_cap)
 
 
 def needs_token(outcome: Outcome, catalog: Catalog) -> bool:

@@ -1,11 +1,12 @@
+import asyncio
 import time
 
 import pytest
 
-from rules_engine.pipeline import backfill, backfill_estimate
+from rules_engine.pipeline import backfill, backfill_estimate, evaluate
 from rules_engine.rules.filters import OPERATORS
 from rules_engine.rules.sampling import draw
-from rules_engine.store import backfills
+from rules_engine.store import backfills, evaluations
 from tests.fakes import faults
 from tests.servers import eventually
 from tests.traffic import TestSpan, chat, new_trace
@@ -220,6 +221,23 @@ def test_a_dependent_keeps_its_cap_unless_it_is_named(server, judge, second_judg
     server.change(second, samplingRate=0.5)
     run_through(server, second, first)
     assert funnel(server, second, "seen", "sampledOut", "skipped", "scored") == [23, 0, 0, 23]
+
+
+def test_a_token_that_is_waived_just_after_it_was_refused(server, judge, second_judge, monkeypatch):
+    with_tokens = evaluate.Worker._with_tokens
+
+    async def linger_until_waived(worker, call):
+        ready, refused = await with_tokens(worker, call)
+        read = server.pipeline.database.read
+        while refused and (await read(evaluations.by_id, refused[0].evaluation.id)).token:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        return ready, refused
+
+    monkeypatch.setattr(evaluate.Worker, "_with_tokens", linger_until_waived)
+    server.send(*past(4, reply="Hard"))
+    first, second = chain(server, judge, second_judge, maxInvocationsPerHour=1)
+    run_through(server, second, first)
+    assert len(server.scores(second)) == 4
 
 
 def test_live_traffic_goes_first_and_few_evaluations_wait(server, judge, monkeypatch):
