@@ -6,6 +6,7 @@ import random
 import statistics
 import tempfile
 import time
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -78,9 +79,11 @@ def requests(server):
         "scores by value": f"{B}/v2/scores?scoreValueMax=0.1",
         "scores by a value that none has": f"{B}/v2/scores?scoreValueMin=2",
         "scores that are unsure": f"{B}/v2/scores?unsure=true&ruleId=rule-1",
+        "scores that fail": f"{B}/v2/scores?passed=false&ruleId=rule-1",
         "scores by span label": f"{B}/v2/scores?filters={label}",
         "scores of a trace": f"{B}/v2/scores?traceId={trace}&ruleId=rule-1",
         "evaluations": f"{B}/evaluations?ruleId=rule-1",
+        "evaluations of a trace": f"{B}/evaluations?ruleId=rule-1&traceId={trace}",
         "verdicts": f"{B}/verdicts?ruleId=rule-1",
         "spans": f"{B}/spans",
         "chart, 24 hours": f"{B}/evaluation-rules/rule-1/stats",
@@ -88,28 +91,35 @@ def requests(server):
         "corrected pass rate": f"{B}/evaluation-rules/rule-1/estimate",
         "metrics": "/metrics",
         "page: evaluators": "/evaluators",
-        "page: a rule, 30 days": "/evaluators/rule-1?range=30d",
-        "page: scores": "/scores?range=30d",
+        "page: a rule, 30 days": "/evaluators/rule-1?period=30d",
+        "page: execution log": "/evaluators/rule-1/log",
+        "page: trust": "/evaluators/rule-1/trust",
+        "page: scores": "/scores?period=30d",
         "page: trace": f"/traces/{trace}",
         "page: new rule": f"/evaluators/new?template={RELEVANCE}",
         "page: review": "/evaluators/rule-1/review",
     }
 
 
-def timings(count, keep=None):
-    """The median ms of each request. `keep` is a folder in which filled databases are kept and reused."""
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(keep or scratch, f"{count}.db")
-        if not path.exists():
-            asyncio.run(fill(path, count))
-        with fresh_server(path) as server:
-            return {name: _median_ms(server, url) for name, url in requests(server).items()}
+def timings(counts, keep=None):
+    """Each request's median ms at each size. `keep` is a folder in which filled databases are reused."""
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        paths = [Path(keep or scratch, f"{count}.db") for count in counts]
+        for path, count in zip(paths, counts, strict=True):
+            if not path.exists():
+                asyncio.run(fill(path, count))
+        servers = [stack.enter_context(fresh_server(path)) for path in paths]
+        urls = [requests(server) for server in servers]
+        return {name: _medians(servers, [each[name] for each in urls]) for name in urls[0]}
 
 
-def _median_ms(server, url):
-    times = []
-    for _ in range(8):
-        started = time.perf_counter()
-        server.http.get(url).raise_for_status()
-        times.append((time.perf_counter() - started) * 1000)
-    return statistics.median(times[1:])
+def _medians(servers, urls):
+    """The servers take turns, so that a slow moment of the machine falls on all."""
+    rounds = [list(map(_ms, servers, urls)) for _ in range(10)]
+    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+
+
+def _ms(server, url):
+    started = time.perf_counter()
+    server.http.get(url).raise_for_status()
+    return (time.perf_counter() - started) * 1000

@@ -84,9 +84,8 @@ def measure_backlog(_options):
 
 
 def measure_queries(options):
-    small, large = (queries.timings(count, options.keep) for count in (100_000, 1_000_000))
-    for name, ms in large.items():
-        row(f"At 1,000,000: {name}", f"{ms:.1f} ms: {ms / small[name]:.1f} times that at 100,000", "2")
+    for name, (small, large) in queries.timings([100_000, 1_000_000], options.keep).items():
+        row(f"At 1,000,000: {name}", f"{large:.0f} ms: {large / small:.1f} times that at 100,000", "2")
 
 
 PARTS = {

@@ -287,6 +287,21 @@ def upgrade() -> None:
         sqlite_where=sa.text("id < '1'"),
         postgresql_where=sa.text("id < '1'"),
     )
+    op.create_index("scores_by_value", "scores", ["value"])
+    op.create_index(
+        "scores_that_are_unsure",
+        "scores",
+        ["rule_id", "created_at", "serial", "would_pass", "unsure"],
+        sqlite_where=sa.text("unsure"),
+        postgresql_where=sa.text("unsure"),
+    )
+    op.create_index(
+        "scores_that_do_not_pass",
+        "scores",
+        ["rule_id", "created_at", "serial", "would_pass", "unsure"],
+        sqlite_where=sa.text("NOT would_pass"),
+        postgresql_where=sa.text("NOT would_pass"),
+    )
     op.create_index(
         "scores_that_failed",
         "scores",

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
 
-from rules_engine.api.wire import App, Page, Paged, Reply, SpanIdQuery, TraceIdQuery, moment, paging
+from rules_engine.api.wire import App, Meta, Page, Paged, Reply, SpanIdQuery, TraceIdQuery, moment, paging
 from rules_engine.pipeline.explain import reason_of
 from rules_engine.pipeline.undo import retry
 from rules_engine.pipeline.verdicts import ChainVerdict, chain_verdicts
@@ -18,6 +18,9 @@ from rules_engine.store.tables.results import Score
 from rules_engine.store.tables.work import Evaluation
 
 router = APIRouter(tags=["Evaluations"])
+
+#: A count stops this far past the page.
+_MAX_COUNTED = 50_000
 
 
 class TargetOut(Reply):
@@ -95,7 +98,7 @@ async def list_evaluations(
         rows = evaluations.page(tx, query, page.limit, page.offset)
         found = scores.of_evaluations(tx, [row.id for row in rows])
         data = [EvaluationOut.of(row, catalog, found.get(row.id)) for row in rows]
-        return Paged(data=data, meta=page.meta(evaluations.total(tx, query)))
+        return Paged(data=data, meta=_meta(tx, query, page))
 
     return await app.database.read(read)
 
@@ -122,8 +125,13 @@ async def list_verdicts(
 
     def read(tx: Tx) -> Paged[VerdictOut]:
         verdicts = chain_verdicts(tx, catalog, rule_id, evaluations.page(tx, query, page.limit, page.offset))
-        return Paged(
-            data=[VerdictOut.of(one) for one in verdicts], meta=page.meta(evaluations.total(tx, query))
-        )
+        return Paged(data=[VerdictOut.of(one) for one in verdicts], meta=_meta(tx, query, page))
 
     return await app.database.read(read)
+
+
+def _meta(tx: Tx, query: EvaluationQuery, page: Page) -> Meta:
+    """The backlog is always counted in full."""
+    most = None if query.status == "pending" else page.offset + page.limit + _MAX_COUNTED
+    total = evaluations.total(tx, query, most)
+    return page.meta(total, exact=total != most)

@@ -4,7 +4,7 @@ import math
 import uuid
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import orjson
@@ -141,7 +141,9 @@ def query_filters(written: str | None) -> tuple[Filter, ...]:
 
 
 def moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
+    """Rounded down, so that a period which starts at a row's time has the row."""
+    nearest = datetime.fromtimestamp(seconds, UTC)
+    return nearest if nearest.timestamp() <= seconds else nearest - timedelta.resolution
 
 
 def epoch(time: datetime | None) -> float | None:

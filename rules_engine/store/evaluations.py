@@ -157,15 +157,15 @@ def total(tx: Tx, query: EvaluationQuery, at_most: int | None = None) -> int:
 
 
 def _conditions(query: EvaluationQuery) -> list[ColumnElement[bool]]:
-    equal = {
-        _E.rule_id: query.rule_id,
-        _E.trace_id: query.trace_id,
-        _E.status: query.status,
-        _E.run_id: query.run_id,
-    }
+    equal = ((_E.rule_id, query.rule_id), (_E.status, query.status), (_E.run_id, query.run_id))
+    # An expression has no index, which leaves SQLite the trace's: the best.
     conditions: list[ColumnElement[bool]] = [
-        column == value for column, value in equal.items() if value is not None
+        (column if query.trace_id is None else column.concat("")) == value
+        for column, value in equal
+        if value is not None
     ]
+    if query.trace_id is not None:
+        conditions.append(_E.trace_id == query.trace_id)
     if query.span_id is not None:
         conditions.append(_E.target == _E.trace_id.concat(query.span_id))
     if query.latest_rounds:

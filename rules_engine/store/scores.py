@@ -11,10 +11,15 @@ from rules_engine.store.sql import Tx, chunks, count, fetch, upsert
 from rules_engine.store.tables.results import SCORE_TOTALS, SCORES, Score
 
 _S = SCORES.c
+# Literals, so that the partial indexes apply.
 _FAILED = _S.status == literal_column("'error'")
+_UNSURE: ColumnElement[bool] = literal_column("unsure")
+_NOT_PASSING: ColumnElement[bool] = literal_column("NOT would_pass")
 _INSERT = insert(SCORES)
 #: A summary of failures covers this many of the newest.
-SUMMARISED_FAILURES = 5000
+SUMMARISED_FAILURES = 1000
+#: So few scores are quicker to fetch and sort than to come upon in order of time.
+_RARE = 2000
 
 #: What a column holds unless a new score says otherwise.
 BLANK: Mapping[str, Any] = {
@@ -72,13 +77,13 @@ def of_evaluations(tx: Tx, evaluation_ids: Iterable[int]) -> dict[int | None, Sc
 
 def page(tx: Tx, query: ScoreQuery, limit: int, offset: int = 0) -> list[Score]:
     """Newest first."""
-    return fetch(tx, Score, _newest_first(select(SCORES), query).limit(limit).offset(offset))
+    return fetch(tx, Score, _newest_first(tx, query).limit(limit).offset(offset))
 
 
 def after(tx: Tx, query: ScoreQuery, last: Score | None, limit: int) -> list[Score]:
     """The page that follows a score, or the first. Unlike an offset, it costs the same at any depth."""
     older = [tuple_(_S.created_at, _S.serial) < (last.created_at, last.serial)] if last else []
-    return fetch(tx, Score, _newest_first(select(SCORES), query).where(*older).limit(limit))
+    return fetch(tx, Score, _newest_first(tx, query).where(*older).limit(limit))
 
 
 def total(tx: Tx, query: ScoreQuery, at_most: int) -> tuple[int, bool]:
@@ -87,7 +92,7 @@ def total(tx: Tx, query: ScoreQuery, at_most: int) -> tuple[int, bool]:
         wanted = {SCORE_TOTALS.c.name: query.name, SCORE_TOTALS.c.rule_id: query.rule_id}
         same = [column == value for column, value in wanted.items() if value is not None]
         return int(tx.scalar(select(func.sum(SCORE_TOTALS.c.total)).where(*same)) or 0), True
-    found = count(tx, select(_S.serial).where(*_conditions(query)), at_most + 1)
+    found = count(tx, select(_S.serial).where(*_search(tx, query)[0]), at_most + 1)
     return min(found, at_most), found <= at_most
 
 
@@ -102,9 +107,10 @@ def failures(tx: Tx, query: ScoreQuery) -> list[Failures]:
     if query.failed is False or (query.least, query.most, query.passed) != (None, None, None) or query.unsure:
         return []
     # The newest failures are found first, through their own index, whatever else the query asks.
-    newest = (
-        select(SCORES).where(_FAILED).order_by(_S.created_at.desc()).limit(SUMMARISED_FAILURES).subquery()
+    read = select(
+        _S.name, _S.error_class, _S.created_at, _S.rule_id, _S.trace_id, _S.target, _S.unsure, _S.status
     )
+    newest = read.where(_FAILED).order_by(_S.created_at.desc()).limit(SUMMARISED_FAILURES).subquery()
     columns = (newest.c.name, newest.c.error_class)
     statement = select(*columns, func.count(), func.max(newest.c.created_at)).where(
         *_conditions(query, newest.c)
@@ -112,30 +118,69 @@ def failures(tx: Tx, query: ScoreQuery) -> list[Failures]:
     return [Failures(*row) for row in tx.execute(statement.group_by(*columns).order_by(*columns))]
 
 
-def _newest_first(statement: Select[Any], query: ScoreQuery) -> Select[Any]:
-    return statement.where(*_conditions(query)).order_by(_S.created_at.desc(), _S.serial.desc())
+def _newest_first(tx: Tx, query: ScoreQuery) -> Select[Any]:
+    conditions, created_at = _search(tx, query)
+    return select(SCORES).where(*conditions).order_by(created_at.desc(), _S.serial.desc())
 
 
-def _conditions(query: ScoreQuery, c: Any = _S) -> Iterator[ColumnElement[bool]]:
-    equal = {c.name: query.name, c.rule_id: query.rule_id, c.trace_id: query.trace_id, c.unsure: query.unsure}
-    if query.trace_id is not None:  # An expression has no index, which leaves SQLite the trace's: the best.
-        equal = {c.name.concat(""): query.name, c.rule_id.concat(""): query.rule_id}
-        equal |= {c.trace_id: query.trace_id, c.unsure: query.unsure}
-    yield from (column == value for column, value in equal.items() if value is not None)
+def _search(tx: Tx, query: ScoreQuery) -> tuple[list[ColumnElement[bool]], ColumnElement[float]]:
+    """The conditions, and the time to order by. They go by a trace or a rare verdict, or else by time."""
+    if query.trace_id is not None:
+        lead = _S.trace_id == query.trace_id
+    else:
+        kinds = (select(_S.serial).where(*kind).correlate(None) for kind in _indexed_verdicts(query))
+        rare = next((kind for kind in kinds if count(tx, kind, _RARE) < _RARE), None)
+        if rare is None:
+            return list(_conditions(query)), _S.created_at
+        lead = _S.serial.in_(rare)
+    return [lead, *_conditions(query, indexed=False)], _S.created_at + 0
+
+
+def _indexed_verdicts(query: ScoreQuery) -> Iterator[list[Any]]:
+    if query.least is not None or query.most is not None:
+        yield list(_in_range(_S.value, query))
+    if query.unsure:
+        yield [_UNSURE]
+    if query.passed is False:
+        yield [_NOT_PASSING]
+    if query.failed:
+        yield [_FAILED]
+
+
+def _conditions(query: ScoreQuery, c: Any = _S, *, indexed: bool = True) -> Iterator[ColumnElement[bool]]:
+    """An expression has no index. SQLite keeps no statistics here, so that is how it is told which to use."""
+    name, rule_id, created_at = c.name, c.rule_id, c.created_at
+    if not indexed:
+        name, rule_id, created_at = name.concat(""), rule_id.concat(""), created_at + 0
+    equal = (
+        (name, query.name),
+        (rule_id, query.rule_id),
+        (c.trace_id, query.trace_id),
+        (c.unsure, query.unsure),
+    )
+    yield from (column == value for column, value in equal if value is not None)
     if query.span_id is not None:
         yield c.target == c.trace_id.concat(query.span_id)
     if query.start is not None:
-        yield c.created_at >= query.start
+        yield created_at >= query.start
     if query.end is not None:
-        yield c.created_at < query.end
-    if query.least is not None:
-        yield c.value >= query.least
-    if query.most is not None:
-        yield c.value <= query.most
+        yield created_at < query.end
+    yield from _in_range(_S.value + 0, query)
     if query.passed is not None:
         yield (c.would_pass == query.passed) & ~c.unsure
+    if indexed and query.unsure:
+        yield _UNSURE
+    if indexed and query.passed is False:
+        yield _NOT_PASSING
     if query.failed is not None:
         yield c.status == literal_column("'error'" if query.failed else "''")
+
+
+def _in_range(value: Any, query: ScoreQuery) -> Iterator[ColumnElement[bool]]:
+    if query.least is not None:
+        yield value >= query.least
+    if query.most is not None:
+        yield value <= query.most
 
 
 def _adjust_totals(tx: Tx, keys: Iterable[tuple[str, str]], sign: int) -> None:

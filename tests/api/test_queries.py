@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from rules_engine.api.wire import moment
 from rules_engine.pipeline import search
 from tests.fakes import faults
 from tests.servers import RELEVANCE
@@ -28,20 +29,36 @@ def values(server, **params):
     return [score["value"] for score in server.get("/v2/scores", **params)["data"]]
 
 
-def test_scores_are_filtered_and_paged_newest_first(server, scored):
-    _, spans = scored
+@pytest.mark.parametrize("rare", [1, 100], ids=["by time", "by verdict"])
+def test_scores_are_filtered_and_paged_newest_first(server, scored, monkeypatch, rare):
+    monkeypatch.setattr("rules_engine.store.scores._RARE", rare)
+    rule, spans = scored
     third = server.scores()[2]["createdAt"]
     assert values(server) == [0.9, 0.7, 0.5, 0.3, 0.1]
     assert values(server, limit=2, page=2) == [0.5, 0.3]
     assert values(server, scoreValueMin=0.3, scoreValueMax=0.5, evaluatorName="On topic") == [0.5, 0.3]
     assert values(server, traceId=spans[0].trace_id.upper()) == [0.1]
     assert values(server, passed=False) == [0.1]
+    assert values(server, unsure=True, ruleId=rule["id"], start=third) == [0.7, 0.5]
+    assert values(server, unsure=False, scoreValueMin=0.2) == [0.9]
     assert values(server, name="other") == []
     assert values(server, start=third) == [0.9, 0.7, 0.5]
     assert values(server, end=third) == [0.3, 0.1]
     assert values(server, filters=BILLING, limit=1, page=2) == [0.7]
     meta = server.get("/v2/scores", limit=2)["meta"]
     assert (meta["totalItems"], meta["totalPages"], meta["totalIsExact"]) == (5, 3, True)
+
+
+def test_a_count_of_evaluations_that_stops_early_says_so(server, scored, monkeypatch):
+    monkeypatch.setattr("rules_engine.api.evaluations._MAX_COUNTED", 2)
+    for path in ("/evaluations", "/verdicts"):
+        metas = [server.get(path, ruleId=scored[0]["id"], limit=limit)["meta"] for limit in (1, 5)]
+        assert [(meta["totalItems"], meta["totalIsExact"]) for meta in metas] == [(3, False), (5, True)]
+
+
+def test_a_time_is_never_shown_later_than_it_is_stored():
+    assert moment(1_800_000_000.0000008).microsecond == 0
+    assert moment(1_800_000_000.000001).microsecond == 1
 
 
 def test_bad_parameters_are_named(server):

@@ -65,6 +65,16 @@ def test_a_choice_and_a_scale(server, judge):
     assert (placed["value"], placed["comment"], placed["confidence"]) == (pytest.approx(0.835), "good", 0.505)
 
 
+def test_only_the_new_spans_of_a_request_are_offered(server, judge):
+    rule, spans = server.rule(server.connection(judge)), [chat() for _ in range(21)]
+    server.send(*spans[::3])
+    server.send(*spans, spans[1])
+    server.idle()
+
+    assert sorted(score["observationId"] for score in server.scores()) == sorted(one.span_id for one in spans)
+    assert server.stats(rule)["seen"] == 21
+
+
 def test_a_span_that_is_posted_three_times_is_judged_once(server, judge):
     rule, span = server.rule(server.connection(judge)), chat()
     with ThreadPoolExecutor(2) as pool:

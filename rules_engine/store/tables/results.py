@@ -5,6 +5,9 @@ from sqlmodel import Field, SQLModel
 
 from rules_engine.store.tables.columns import key, partial_index, real, serial, table_of, whole, words
 
+#: With the verdict itself, so that counting reads no row.
+_BY_VERDICT = ("rule_id", "created_at", "serial", "would_pass", "unsure")
+
 
 class Score(SQLModel, table=True):
     """A rule's score, one that was posted, or the trace of an evaluation that failed."""
@@ -17,7 +20,10 @@ class Score(SQLModel, table=True):
         Index("scores_by_time", "created_at", "serial"),
         Index("scores_by_rule", "rule_id", "created_at", "serial"),
         Index("scores_by_name", "name", "created_at", "serial"),
+        Index("scores_by_value", "value"),
         partial_index("scores_that_failed", "created_at", where="status = 'error'"),
+        partial_index("scores_that_are_unsure", *_BY_VERDICT, where="unsure"),
+        partial_index("scores_that_do_not_pass", *_BY_VERDICT, where="NOT would_pass"),
     )
     serial: int = serial()
     id: str = key()
