@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Generic, Literal, TypeVar
 
 import orjson
@@ -26,6 +27,8 @@ Item = TypeVar("Item")
 _NO_TRACE, _NO_SPAN = "0" * 32, "0" * 16
 _LATEST_NS = 2**63 - 1  # what a database's integer holds
 _REASONS_SHOWN = 5
+#: An empty span is 2 bytes, and 170 once parsed. So a larger body's items are counted first.
+_PARSED_UNCOUNTED_BYTES = 2 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,6 +153,8 @@ def _span_fault(message: Any) -> str:
 def _groups(body: bytes, encoding: Encoding, signal: _Signal, faults: Counter[str]) -> _Groups:
     if encoding == "json":
         return _from_json(body, signal, faults)
+    if len(body) > _PARSED_UNCOUNTED_BYTES:
+        _check_count(sum(islice(_unparsed_items(body, 0, len(body)), 2 * MAX_ITEMS)), signal)
     try:
         request = signal.request.FromString(body)
     except DecodeError:
@@ -160,6 +165,15 @@ def _groups(body: bytes, encoding: Encoding, signal: _Signal, faults: Counter[st
     ]
     _check_count(sum(len(items) for _, scopes in groups for _, items in scopes), signal)
     return groups
+
+
+def _unparsed_items(body: bytes, start: int, end: int, path: tuple[int, ...] = (1, 2, 2)) -> Iterator[bool]:
+    """For each field on the way to the items: whether it is one, or an empty resource or scope."""
+    for number, inner_start, inner_end in wire.delimited_fields(body, start, end):
+        if number == path[0] and path[1:] and inner_start < inner_end:
+            yield from _unparsed_items(body, inner_start, inner_end, path[1:])
+        else:
+            yield number == path[0]
 
 
 def _check_count(count: int, signal: _Signal) -> None:

@@ -31,6 +31,26 @@ def children(data: bytes, field: int) -> Iterator[bytes]:
     return (value for number, kind, value in _fields(data) if number == field and kind == _DELIMITED)
 
 
+def delimited_fields(data: bytes, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """Each field's number, start and end, one at a time and with no copy. It stops at any other kind."""
+    while start < end:
+        tag, start = _read_varint(data, start)
+        size, start = _read_varint(data, start)
+        if tag & 7 != _DELIMITED or start + size > end:
+            return
+        yield tag >> 3, start, start + size
+        start += size
+
+
+def _read_varint(data: bytes, at: int) -> tuple[int, int]:
+    number = 0
+    for index, byte in enumerate(data[at : at + 10]):
+        number |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return number, at + index + 1
+    return 0, len(data) + 1
+
+
 def replace_bad_utf8(data: bytes) -> str:
     """Decode text, with one U+FFFD for each half emoji and each other invalid sequence."""
     return _SURROGATE.sub("\ufffd".encode(), data).decode(errors="replace")

@@ -236,6 +236,26 @@ def test_requests_past_the_limits_are_refused(monkeypatch):
         decode_traces(protobuf_request(*[protobuf_span()] * 3), "protobuf")
 
 
+EMPTY_SPANS = delimited(2, b"") * (2 << 20)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [delimited(1, delimited(2, EMPTY_SPANS)), delimited(1, EMPTY_SPANS), delimited(1, b"") * (2 << 20)],
+    ids=["spans", "scopes", "resources"],
+)
+def test_a_large_body_of_too_many_parts_is_refused_before_it_is_parsed(body):
+    # The parser would stop at the last byte, with another error.
+    with pytest.raises(TooLarge, match="smaller batches"):
+        decode_traces(body + b"\xff", "protobuf")
+
+
+def test_a_large_body_at_the_limit_is_read(monkeypatch):
+    monkeypatch.setattr(otlp, "MAX_ITEMS", 3)
+    body = protobuf_request(*[protobuf_span({"notes": "x" * (1 << 20)})] * 3)
+    assert len(decode_traces(body, "protobuf").items) == 3
+
+
 def test_a_huge_resource_shared_by_many_spans_is_refused():
     body = protobuf_request(*[protobuf_span()] * 600, resource={"notes": "x" * (1 << 20)})
     with pytest.raises(TooLarge, match="resource attributes"):
