@@ -1,5 +1,6 @@
 """What a draft rule would call and cost in a day, if traffic stays as it has been."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -27,7 +28,7 @@ from rules_engine.store.sql import Tx
 SHORTEST_PERIOD_SECONDS = 600
 #: The sample is this many runs of spans. Runs keep a trace's spans together.
 _RUNS, _RUN = 10, 100
-_RENDERED = 10
+_RENDERED = 50
 _BYTES_PER_TOKEN = 4
 _CHAT_REPLY_TOKENS = 100
 
@@ -84,7 +85,7 @@ def _traffic(tx: Tx, runtime: Runtime, revision: Revision) -> tuple[int, float, 
         offered = set.intersection(*(set(_targets(matcher, parent)) for parent in parents))
         findings = min(_findings(one, totals.get(one.rule.id, Counts()), catalog) for one in parents)
         in_period = findings * len(offered & matched.keys()) / len(offered) if offered else 0.0
-    some = list(matched.values())[:: max(1, len(matched) // _RENDERED)][:_RENDERED]
+    some = list(matched.values())[:: max(1, math.ceil(len(matched) / _RENDERED))]
     requests = [preview(tx, runtime, revision, span).rendering.request for span in some]
     return len(recent.ids), seconds, in_period * DAY / seconds, requests
 
