@@ -2,6 +2,7 @@
 
 import sys
 from importlib.metadata import version
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -34,6 +35,8 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # Users' text may not fit the encoding of a CI log.
+        sys.stdout.reconfigure(errors="replace")
     try:
         app()
     except SpanjudgeError as error:

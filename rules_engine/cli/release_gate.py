@@ -4,13 +4,11 @@ import asyncio
 import json
 import os
 import signal
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from io import TextIOWrapper
 from pathlib import Path
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -180,8 +178,6 @@ def _progress(run: DatasetRun) -> Iterator[Callable[[], None]]:
 
 
 def _print(reports: Sequence[Report]) -> None:
-    if isinstance(sys.stdout, TextIOWrapper):  # A row's text may not fit the encoding of a CI log.
-        sys.stdout.reconfigure(errors="replace")
     for report in reports:
         say(f"{report.status.upper() if report.run else 'NOT RUN'}  {report.name}", _STYLES[report.status])
         for line in report_lines(report):

@@ -62,6 +62,11 @@ def test_apply_shows_its_changes_and_export_gives_them_back(server, judge, run, 
     assert "~ rule [bold]On topic\n    samplingRate: (default) -> 0.5\n" in run("apply", file).stdout
 
 
+def test_a_name_that_the_terminal_cannot_show_stops_nothing(run, file):
+    file.write_text(FILE.replace("On topic", "Café"), encoding="utf-8")
+    assert "Caf?" in run("apply", file, env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
 def test_a_mistake_gives_the_file_the_line_and_the_field(run, file):
     unset = run("apply", file, code=2, env={"JUDGE_KEY": ""}).stderr
     assert unset.startswith(f"{file}:5: connections[0].apiKey: the environment variable JUDGE_KEY is not set")
