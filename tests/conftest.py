@@ -9,7 +9,7 @@ from tests.servers import ProcessServer, ThreadServer
 
 def pytest_addoption(parser):
     parser.addoption("--heavy", action="store_true", help="also run the tests that need a model or a program")
-    parser.addoption("--postgres", metavar="URL", help="give each test a database on this server, not a file")
+    parser.addoption("--postgres", metavar="URL", help="run the tests that use a database, on this server")
 
 
 def pytest_configure(config):
@@ -21,6 +21,11 @@ def pytest_collection_modifyitems(config, items):
     skipped = {"postgres_only": "needs PostgreSQL: run with --postgres URL"}
     if config.getoption("--postgres"):
         skipped = {"sqlite_only": "makes sense only on SQLite"}
+        items[:] = [
+            item
+            for item in items
+            if "postgres" in item.fixturenames or item.get_closest_marker("postgres_only")
+        ]
     if not config.getoption("--heavy"):
         skipped["heavy"] = "needs a model or another program: run with --heavy"
     for item in items:
