@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, ndtri
 
-from rules_engine.stats.audits import SecondOpinion, calibrate_against_judge, check_drift
+from rules_engine.stats.audits import SecondOpinion, check_drift, uniform_sample
 from rules_engine.stats.calibration import Checked, calibrate
 from rules_engine.stats.estimate import Labelled, estimate_pass_rate
 from rules_engine.stats.intervals import Sums, proportion_interval
@@ -116,7 +116,7 @@ def audit_runs(
                 rng.random(count),
             )
             opinions += map(SecondOpinion, *(column.tolist() for column in columns))
-        thinned.append(calibrate_against_judge(opinions, {}, target_error=target, delta=DELTA).confidence)
+        thinned.append(calibrate(uniform_sample(opinions), {}, target_error=target, delta=DELTA).confidence)
         everything = (Checked(opinion.confidence, opinion.disagreed) for opinion in opinions)
         pooled.append(calibrate(everything, {}, target_error=target, delta=DELTA).confidence)
     return assess_gates(traffic, thinned, target), assess_gates(traffic, pooled, target)

@@ -10,7 +10,6 @@ import re
 from rules_engine.spans.conversation import Conversation
 from rules_engine.spans.recognition import describe
 from rules_engine.spans.span import STATUS_ERROR, Span
-from rules_engine.spans.span_reading import read
 
 _SHARED_TIME = 0.8  # of the shorter span; clocks differ, and a stream's spans close in either order
 _SLACK_NS = 1_000_000
@@ -20,13 +19,8 @@ _ID_FAMILY = re.compile("chatcmpl-|resp_|msg_")
 _RAW_ID = re.compile(rf'"id": ?"((?:{_ID_FAMILY.pattern})[^"\\]{{1,200}})"')
 
 
-def same_call(a: Span, b: Span) -> bool:
-    """Whether two spans describe one model call. Either may lack content: judge the one that has it."""
-    return _run_together(a, b) and are_twins(a, read(a), b, read(b))
-
-
 def are_twins(a: Span, said_a: Conversation, b: Span, said_b: Conversation) -> bool:
-    """`same_call`, for spans that have been read already."""
+    """Whether two spans describe one model call. Either may lack content: judge the one that has it."""
     if not _run_together(a, b) or _disagree(said_a, said_b):
         return False
     same_id = _compare_ids(a, b)

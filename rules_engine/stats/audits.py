@@ -4,11 +4,11 @@ Both are about disagreement with that judge, not about error: judges share mista
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rules_engine.errors import Invalid
-from rules_engine.stats.calibration import Calibration, Checked, calibrate, require_target
+from rules_engine.stats.calibration import Checked, require_target
 from rules_engine.stats.intervals import require_share
 
 # The rises that the watch looks for, as multiples of the target's odds.
@@ -43,7 +43,11 @@ class Drift:
 
 
 def uniform_sample(opinions: Iterable[SecondOpinion]) -> list[Checked]:
-    """Thin the opinions until every verdict judged under the same settings had the same chance to remain."""
+    """Thin the opinions until every verdict judged under the same settings had the same chance to remain.
+
+    Pass every opinion from a period, or the latest so many. What remains is calibrated as labels are, with
+    disagreement in the place of error. Each takes about 1 / `least_chance` judged spans.
+    """
     sample = []
     for opinion in opinions:
         require_share("chance", opinion.chance)
@@ -56,21 +60,6 @@ def uniform_sample(opinions: Iterable[SecondOpinion]) -> list[Checked]:
         if opinion.draw * opinion.chance < opinion.least_chance:
             sample.append(Checked(opinion.confidence, opinion.disagreed))
     return sample
-
-
-def calibrate_against_judge(
-    opinions: Iterable[SecondOpinion],
-    judged: Mapping[float, int],
-    *,
-    target_error: float,
-    delta: float = 0.05,
-) -> Calibration:
-    """`calibrate`, with disagreement in the place of error.
-
-    Pass every opinion from a period, or the latest so many. `labels` and `labels_needed` count what remains
-    after thinning: each takes about 1 / `least_chance` judged spans. With audits off, none remains.
-    """
-    return calibrate(uniform_sample(opinions), judged, target_error=target_error, delta=delta)
 
 
 def check_drift(

@@ -8,7 +8,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from rules_engine.spans.attributes import key_values
 from rules_engine.spans.otlp import decode_logs, decode_traces
+from rules_engine.spans.reading import read
 from rules_engine.spans.span import Span
+from rules_engine.spans.twins import are_twins
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 SPAN = "b7ad6b7169203331"
@@ -91,3 +93,7 @@ def log_records(*events):
     ]
     request = ExportLogsServiceRequest(resource_logs=[{"scope_logs": [{"log_records": records}]}])
     return decode_logs(request.SerializeToString(), "protobuf").items
+
+
+def same_call(a, b):
+    return are_twins(a, read(a), b, read(b))

@@ -5,8 +5,9 @@ import pytest
 
 from rules_engine.spans.conversation import SOURCES
 from rules_engine.spans.log_record import LogRecord
-from rules_engine.spans.reading import describe, read, read_session, same_call
+from rules_engine.spans.reading import describe, read, read_session
 from rules_engine.spans.span import Span
+from tests.spans.builders import same_call
 from tests.spans.recorded import EXPECTED, FILES, load
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from rules_engine.spans.reading import read_trace, same_call
-from tests.spans.builders import chat, span, turns
+from rules_engine.spans.reading import read_trace
+from tests.spans.builders import chat, same_call, span, turns
 
 OTHER_TRACE = "1" * 32
 

@@ -6,10 +6,10 @@ from rules_engine.errors import Invalid
 from rules_engine.stats.audits import (
     Drift,
     SecondOpinion,
-    calibrate_against_judge,
     check_drift,
     uniform_sample,
 )
+from rules_engine.stats.calibration import calibrate
 
 
 def opinions(count, confidence, *, chance, least, disagreed=False):
@@ -24,7 +24,7 @@ def test_escalations_are_thinned_to_the_audit_rate_of_their_own_time():
 
 
 def test_escalations_alone_certify_nothing():
-    result = calibrate_against_judge(opinions(5000, 0.4, chance=1, least=0), {}, target_error=0.05)
+    result = calibrate(uniform_sample(opinions(5000, 0.4, chance=1, least=0)), {}, target_error=0.05)
     assert (result.confidence, result.labels, result.labels_needed) == (None, 0, 59)
 
 
@@ -34,14 +34,14 @@ def test_agreeing_escalations_do_not_hide_disagreeing_audits():
         + opinions(20, 0.9, chance=0.01, least=0.01)
         + opinions(8, 0.9, chance=0.01, least=0.01, disagreed=True)
     )
-    result = calibrate_against_judge(seen, {}, target_error=0.1)
+    result = calibrate(uniform_sample(seen), {}, target_error=0.1)
     assert result.confidence is None
     assert result.curve[-1].error == pytest.approx(8 / 48)
 
 
 def test_agreeing_audits_certify_the_gate():
     seen = opinions(80, 0.9, chance=0.1, least=0.1) + opinions(200, 0.2, chance=1, least=0.1, disagreed=True)
-    result = calibrate_against_judge(seen, {0.9: 800, 0.2: 200}, target_error=0.05)
+    result = calibrate(uniform_sample(seen), {0.9: 800, 0.2: 200}, target_error=0.05)
     assert (result.confidence, result.coverage, result.labels) == (0.9, 0.8, 100)
 
 
