@@ -128,6 +128,7 @@ class Pipeline:
     async def _stop(self) -> None:
         self.gates.stopping = True
         if self._scheduler.running:
+            self._scheduler.pause()  # Its shutdown comes later, and logs an error for a job begun meanwhile.
             self._scheduler.shutdown(wait=False)
         for task in self._timed.values():
             task.cancel()

@@ -1,6 +1,8 @@
+import asyncio
 import signal
 
-from tests.servers import eventually
+from rules_engine.pipeline.pipeline import Pipeline
+from tests.servers import SECRET_KEY, eventually
 from tests.traffic import chat
 
 
@@ -35,3 +37,12 @@ def test_sigterm_finishes_the_calls_in_hand_and_returns_the_rest(spawn, judge):
     server.idle()
     assert (len(judge.requests), len(server.scores())) == (40, 40)
     assert "Traceback" not in server.log.read_text()
+
+
+def test_a_stop_just_as_timed_jobs_are_due_logs_no_error(database, caplog):
+    async def start_and_stop():
+        async with Pipeline(database, secret_key=SECRET_KEY).running():
+            pass
+
+    asyncio.run(start_and_stop())
+    assert [record.getMessage() for record in caplog.records if record.levelname == "ERROR"] == []
