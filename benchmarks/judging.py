@@ -1,5 +1,6 @@
 """Spans judged a second, the wait for a score, and the memory that a backlog takes."""
 
+import re
 import statistics
 import threading
 import time
@@ -80,7 +81,8 @@ def backlog_memory(sizes):
             sent += count * BATCH
             scored = scores_stored(server)
             eventually(lambda before=scored: scores_stored(server) > before + 10)
-            assert server.get("/evaluations", status="pending", limit=1)["meta"]["totalItems"] >= size
+            depth = re.search(r"^spanjudge_queue_depth.* (\S+)$", server.http.get("/metrics").text, re.M)
+            assert float(depth[1]) >= size
             peaks.append(memory_mb(server.process.pid, "VmHWM"))
     return peaks
 
