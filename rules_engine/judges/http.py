@@ -5,7 +5,7 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import httpx
 
@@ -55,13 +55,16 @@ async def post(
     import aiohttp
 
     # With no compression, the bound on the bytes read is also a bound on memory.
-    request = httpx.Request("POST", url, headers={**headers, "accept-encoding": "identity"}, content=content)
+    headers = {**headers, "accept-encoding": "identity"}
+    # Given a stream, httpx leaves Host and Content-Length to aiohttp, which is quicker at them.
+    request = httpx.Request("POST", url, headers=headers, stream=httpx.ByteStream(content))
+    request.read()
     try:
         async with asyncio.timeout(deadline_seconds):
             response = await client.send(request, stream=True)
             try:
                 body = bytearray()
-                async for chunk in response.aiter_raw():
+                async for chunk in cast(httpx.AsyncByteStream, response.stream):
                     body += chunk
                     if len(body) > MAX_REPLY_BYTES:
                         return Response(response.status_code, response.headers, b"", oversize=True)

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
 from rules_engine.errors import Unavailable
 from rules_engine.judges.judge import BadRequest, ConnectionDown, TryLater
@@ -103,11 +102,11 @@ class Worker:
             return [one.retried(due, str(error)) for one in call]
         except ConnectionDown as error:
             reason = f"The connection is paused: {error}"
-            return [replace(one.put_off(one.evaluation.not_before, reason), called=True) for one in call]
+            return [one.put_off(one.evaluation.not_before, reason)._replace(called=True) for one in call]
         except BadRequest as error:
             if len(call) > 1:  # One rule's bad question must not fail the rules that share its call.
                 return [outcome for one in call for outcome in await self._ask(gate, [one])]
-            return [replace(call[0].failed("bad_request", str(error)), called=True)]
+            return [call[0].failed("bad_request", str(error))._replace(called=True)]
         except Exception as error:
             log.exception("A call to %r failed in an unforeseen way", gate.stored.connection.name)
             return [one.failed("internal", f"The call failed ({type(error).__name__}).") for one in call]

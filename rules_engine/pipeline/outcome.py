@@ -2,7 +2,8 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from rules_engine.judges.judge import Usage
 from rules_engine.rules.questions import Answer, Declined, Unreadable
@@ -20,8 +21,9 @@ LONGEST_RETRY_SECONDS = 300.0
 MAX_ATTEMPTS = 400
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(NamedTuple):
+    """A tuple, because it is copied at each step and a frozen dataclass takes four times as long."""
+
     evaluation: Evaluation
     revision: Revision
     #: For the filters of dependent rules.
@@ -42,33 +44,33 @@ class Outcome:
         return self.verdict.finding if self.verdict else self.status == "declined"
 
     def put_off(self, until: float, reason: str) -> "Outcome":
-        return replace(self, not_before=until, reason=reason)
+        return self._replace(not_before=until, reason=reason)
 
     def skipped(self, reason: str) -> "Outcome":
-        return replace(self, status="skipped", reason=reason)
+        return self._replace(status="skipped", reason=reason)
 
     def failed(self, error_class: str, reason: str) -> "Outcome":
-        return replace(self, status="error", error_class=error_class, reason=reason)
+        return self._replace(status="error", error_class=error_class, reason=reason)
 
     def retried(self, at: float, reason: str) -> "Outcome":
-        tried = replace(self, called=True)
+        tried = self._replace(called=True)
         if self.evaluation.attempts + 1 >= MAX_ATTEMPTS:
             return tried.failed("unavailable", f"Given up after {MAX_ATTEMPTS} tries. {reason}")
         return tried.put_off(at, reason)
 
     def answered(self, answer: Answer, usage: Usage, now: float) -> "Outcome":
-        replied = replace(self, called=True, usage=usage)
+        replied = self._replace(called=True, usage=usage)
         if isinstance(answer, Declined):
-            return replace(replied, status="declined", reason=answer.reason)
+            return replied._replace(status="declined", reason=answer.reason)
         if isinstance(answer, Unreadable):
             failure = replied.failed("unreadable", answer.reason)
             return (
-                failure if self.evaluation.unreadable else replace(failure, status="pending", not_before=now)
+                failure if self.evaluation.unreadable else failure._replace(status="pending", not_before=now)
             )
         verdict = decide(answer, self.revision.decision, self.revision.template)
         if self.rendering and self.rendering.truncated:
             verdict = replace(verdict, truncated=True)
-        return replace(replied, status="scored", verdict=verdict)
+        return replied._replace(status="scored", verdict=verdict)
 
 
 def retry_delay(attempts: int, hint: float | None) -> float:
@@ -86,11 +88,13 @@ def shares(usage: Usage, count: int) -> list[Usage]:
 
     cost = None if usage.cost_usd is None else usage.cost_usd / count
     return [
-        replace(
-            usage,
-            input_tokens=part(usage.input_tokens, i),
-            output_tokens=part(usage.output_tokens, i),
-            cost_usd=cost,
+        Usage(
+            usage.model,
+            usage.latency_ms,
+            part(usage.input_tokens, i),
+            part(usage.output_tokens, i),
+            cost,
+            usage.priced_by,
         )
         for i in range(count)
     ]

@@ -123,7 +123,7 @@ def _prepare(
         return outcome.put_off(documents_due, "Waiting for the rest of the trace, which may hold documents.")
     if rendering.missing:
         return outcome.skipped(rendering.skip_reason)
-    return replace(outcome, spans=material.spans, rendering=rendering)
+    return outcome._replace(spans=material.spans, rendering=rendering)
 
 
 def _grouped(outcomes: list[Outcome], catalog: Catalog) -> Plan:

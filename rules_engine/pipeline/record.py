@@ -3,6 +3,7 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from rules_engine.pipeline.admit import Admissions
@@ -14,6 +15,7 @@ from rules_engine.pipeline.undo import amounts_of, forget
 from rules_engine.rules.admission import audited
 from rules_engine.rules.fields import COLUMNS
 from rules_engine.rules.target import Target
+from rules_engine.spans.span import Span
 from rules_engine.store import evaluations, scores
 from rules_engine.store.evaluations import Token
 from rules_engine.store.queue import Job, Priority
@@ -49,6 +51,7 @@ class _Recording:
         self._replaced: list[Evaluation] = []
         self._changes: list[dict[str, Any]] = []
         self._scores: list[dict[str, Any]] = []
+        self._environment = cache(_environment)
 
     def add(self, outcome: Outcome) -> None:
         evaluation, usage = outcome.evaluation, outcome.usage
@@ -75,11 +78,13 @@ class _Recording:
             _score_row(row, outcome, escalated, self._now) if outcome.status in ("scored", "error") else None
         )
         if score:
+            score["environment"] = self._environment(outcome.spans[0]) if outcome.spans else ""
             self._scores.append(score)
         self._admissions.tally.add(
             row.rule_id, row.counted_at, amounts_of(outcome.status, outcome.reason, score)
         )
-        self._admissions.tally.add(row.rule_id, row.counted_at, {"escalated": escalated})
+        if escalated:
+            self._admissions.tally.add(row.rule_id, row.counted_at, {"escalated": 1})
 
     def write(self) -> None:
         evaluations.change(self._tx, self._changes)
@@ -169,7 +174,6 @@ def _score_row(row: Evaluation, outcome: Outcome, escalated: bool, now: float) -
         "higher_is_better": revision.template.higher_is_better,
         "escalated": escalated,
         "requested_model": request.model if request else "",
-        "environment": _environment(outcome),
         "created_at": now,
         "updated_at": now,
         "counted_at": row.counted_at,
@@ -184,5 +188,5 @@ def _score_row(row: Evaluation, outcome: Outcome, escalated: bool, now: float) -
     return {**score, **value, **{name: getattr(verdict, name) for name in _FROM_VERDICT}}
 
 
-def _environment(outcome: Outcome) -> str:
-    return next(iter(COLUMNS["env"](outcome.spans[0])), "") if outcome.spans else ""
+def _environment(span: Span) -> str:
+    return next(iter(COLUMNS["env"](span)), "")

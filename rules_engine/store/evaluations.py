@@ -8,7 +8,7 @@ from typing import Any, Literal
 from sqlalchemy import ColumnElement, bindparam, delete, exists, func, literal_column, select, update
 
 from rules_engine.store.queue import Job, Priority
-from rules_engine.store.sql import Tx, chunks, count, fetch, insert_new, is_postgres
+from rules_engine.store.sql import Tx, chunks, count, execute_many, fetch, insert_new, is_postgres
 from rules_engine.store.tables.work import EVALUATIONS, Evaluation
 
 Status = Literal["pending", "scored", "declined", "skipped", "error"]
@@ -48,14 +48,12 @@ class EvaluationQuery:
 
 def add(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
     """A rule that already has an evaluation of this target and round keeps that one."""
-    if rows:
-        tx.execute(insert_new(tx, EVALUATIONS), rows)
+    execute_many(tx, insert_new(tx, EVALUATIONS), rows)
 
 
 def change(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
     """Each row has the id as `evaluation`, and the same columns to set."""
-    if rows:
-        tx.execute(_UPDATE, rows)
+    execute_many(tx, _UPDATE, rows)
 
 
 def set_tokens(tx: Tx, tokens: Mapping[int, Token]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Select, delete, func, insert, literal_column, select, tuple_
 
-from rules_engine.store.sql import Tx, chunks, count, fetch, upsert
+from rules_engine.store.sql import Tx, chunks, count, execute_many, fetch, upsert
 from rules_engine.store.tables.results import SCORE_TOTALS, SCORES, Score
 
 _S = SCORES.c
@@ -56,7 +56,7 @@ class Failures(NamedTuple):
 def add(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
     """Each row has every column but `serial`."""
     if rows:
-        tx.execute(_INSERT, rows)
+        execute_many(tx, _INSERT, rows)
         _adjust_totals(tx, ((row["rule_id"], row["name"]) for row in rows), 1)
 
 

@@ -1,10 +1,13 @@
 """What the statements of this package have in common."""
 
+import json
+from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
-from typing import Any, TypeVar, cast
+from functools import lru_cache, partial
+from operator import itemgetter
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Executable, Select, Table, func, select
+from sqlalchemy import JSON, Connection, Executable, Insert, Select, Table, Update, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlmodel import SQLModel
 
@@ -29,8 +32,21 @@ def after_commit(tx: Tx, callback: Callable[[], object]) -> None:
 def fetch(
     tx: Tx, _model: type[_Row], query: Executable, params: Mapping[str, Any] | None = None
 ) -> list[_Row]:
-    """Rows as immutable named tuples, typed as their table's class. Real instances cost ten times more."""
-    return cast(list[_Row], tx.execute(query, params).all())
+    """Rows as named tuples, typed as their table's class. Real instances cost ten times more to make, and
+    SQLAlchemy's rows ten times more to read."""
+    result = tx.execute(query, params)
+    return list(map(_row_maker(tuple(result.keys())), result.all()))
+
+
+def execute_many(tx: Tx, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]) -> None:
+    """The rows have the same keys. SQLite's go straight to the driver, which halves their cost."""
+    if not rows:
+        return
+    if is_postgres(tx):
+        tx.execute(statement, rows)
+    else:
+        text, values_of = _for_sqlite(statement, tuple(rows[0]))
+        tx.exec_driver_sql(text, list(map(values_of, rows)))
 
 
 def insert(tx: Tx, table: Table) -> postgresql.Insert | sqlite.Insert:
@@ -60,6 +76,26 @@ def chunks(items: Iterable[_T], size: int = 500) -> Iterator[list[_T]]:
     """Both databases limit the parameters of a statement."""
     listed = list(items)
     return (listed[start : start + size] for start in range(0, len(listed), size))
+
+
+@lru_cache(maxsize=512)
+def _row_maker(columns: tuple[str, ...]) -> Callable[[Iterable[Any]], Any]:
+    return partial(tuple.__new__, namedtuple("Row", columns))
+
+
+@lru_cache
+def _for_sqlite(
+    statement: Insert | Update, keys: tuple[str, ...]
+) -> tuple[str, Callable[[Mapping[str, Any]], tuple[Any, ...]]]:
+    compiled = statement.compile(dialect=sqlite.dialect(), column_keys=list(keys))
+    in_order = itemgetter(*compiled.positiontup or ())
+    as_json = [key for key in keys if isinstance(compiled.binds[key].type, JSON)]
+
+    def values_of(row: Mapping[str, Any]) -> Any:
+        encoded = {key: json.dumps(row[key]) for key in as_json if row[key] is not None}
+        return in_order({**row, **encoded})
+
+    return str(compiled), values_of if as_json else in_order
 
 
 def _insert(postgres: bool, table: Table) -> postgresql.Insert | sqlite.Insert:
