@@ -3,11 +3,14 @@
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import bindparam, delete, select, update
 
 from rules_engine.rules.bucket import Bucket
 from rules_engine.store.sql import Tx, insert_new, upsert
 from rules_engine.store.tables.work import BUCKETS
+
+_OF_RULES = BUCKETS.c.rule_id.in_(bindparam("rules", expanding=True))
+_LOCKED = select(BUCKETS).where(_OF_RULES).order_by(BUCKETS.c.rule_id).with_for_update()
 
 
 def create(tx: Tx, rule_id: str) -> None:
@@ -16,10 +19,7 @@ def create(tx: Tx, rule_id: str) -> None:
 
 
 def lock(tx: Tx, rule_ids: Collection[str]) -> dict[str, Bucket]:
-    query = (
-        select(BUCKETS).where(BUCKETS.c.rule_id.in_(rule_ids)).order_by(BUCKETS.c.rule_id).with_for_update()
-    )
-    return {rule_id: Bucket(*state) for rule_id, *state in tx.execute(query)}
+    return {rule_id: Bucket(*state) for rule_id, *state in tx.execute(_LOCKED, {"rules": list(rule_ids)})}
 
 
 def save(tx: Tx, buckets: Mapping[str, Bucket]) -> None:

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import chain
 from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, bindparam, delete, exists, func, literal_column, select, update
 
-from rules_engine.store.queue import Job, Priority
+from rules_engine.store.queue import Job
 from rules_engine.store.sql import Tx, chunks, count, execute_many, fetch, insert_new, is_postgres
 from rules_engine.store.tables.work import EVALUATIONS, Evaluation
 
@@ -26,8 +27,13 @@ _E = EVALUATIONS.c
 PENDING = _E.status == literal_column("'pending'")
 _WITHOUT_TOKEN = _E.token > literal_column("0")
 
-_LANE = (PENDING, _E.connection_id == bindparam("connection"), _E.priority == bindparam("rank"))
-_DUE = select(_E.target, _E.not_before).where(*_LANE).order_by(_E.not_before)
+_LANE = (PENDING, _E.connection_id == bindparam("connection"), _E.priority > bindparam("after"))
+_DUE = select(_E.target, _E.priority, _E.not_before).where(*_LANE).order_by(_E.priority, _E.not_before)
+_PROMISED = (
+    select(_E.rule_id, func.count())
+    .where(_WITHOUT_TOKEN, _E.rule_id.in_(bindparam("rules", expanding=True)))
+    .group_by(_E.rule_id)
+)
 _OF_TARGETS = select(EVALUATIONS).where(_E.target.in_(bindparam("targets", expanding=True)))
 _LOCKED = _OF_TARGETS.order_by(_E.id).with_for_update()
 _UPDATE = update(EVALUATIONS).where(_E.id == bindparam("evaluation"))
@@ -86,14 +92,16 @@ def due(
     """The next jobs that are not running and, if they ran out, the time at which another is due."""
     jobs: dict[str, Job] = {}
     later = []
-    for priority in Priority:
-        params = {"connection": connection_id, "rank": int(priority)}
-        with tx.execute(_DUE, params, execution_options={"yield_per": 128}) as rows:
-            for target, not_before in rows:
+    after: int | None = -1
+    while after is not None:
+        params, after = {"connection": connection_id, "after": after}, None
+        with tx.execute(_DUE, params) as rows:
+            for target, priority, not_before in chain.from_iterable(rows.partitions(128)):
                 if len(jobs) == most:
                     return list(jobs.values()), None
-                if not_before > now:
+                if not_before > now:  # So is the rest of this priority: go on with the next.
                     later.append(not_before)
+                    after = priority
                     break
                 if target not in running and target not in jobs:
                     jobs[target] = Job(connection_id, target, priority, not_before)
@@ -106,10 +114,7 @@ def connections_with_work(tx: Tx) -> list[str]:
 
 def without_token(tx: Tx, rule_ids: Collection[str]) -> dict[str, int]:
     """How many evaluations of each rule have a token promised to them."""
-    query = (
-        select(_E.rule_id, func.count()).where(_WITHOUT_TOKEN, _E.rule_id.in_(rule_ids)).group_by(_E.rule_id)
-    )
-    return dict(tx.execute(query).all())
+    return dict(tx.execute(_PROMISED, {"rules": list(rule_ids)}).all())
 
 
 def pending_by_rule(tx: Tx) -> dict[str, int]:

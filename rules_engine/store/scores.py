@@ -20,6 +20,20 @@ _INSERT = insert(SCORES)
 SUMMARISED_FAILURES = 1000
 #: So few scores are quicker to fetch and sort than to come upon in order of time.
 _RARE = 2000
+# The newest failures are found first, through their own index, whatever else a query asks.
+_F = (
+    select(_S.name, _S.error_class, _S.created_at, _S.rule_id, _S.trace_id, _S.target, _S.unsure, _S.status)
+    .where(_FAILED)
+    .order_by(_S.created_at.desc())
+    .limit(SUMMARISED_FAILURES)
+    .subquery()
+    .c
+)
+_FAILURES = (
+    select(_F.name, _F.error_class, func.count(), func.max(_F.created_at))
+    .group_by(_F.name, _F.error_class)
+    .order_by(_F.name, _F.error_class)
+)
 
 #: What a column holds unless a new score says otherwise.
 BLANK: Mapping[str, Any] = {
@@ -106,16 +120,7 @@ def names(tx: Tx) -> list[str]:
 def failures(tx: Tx, query: ScoreQuery) -> list[Failures]:
     if query.failed is False or (query.least, query.most, query.passed) != (None, None, None) or query.unsure:
         return []
-    # The newest failures are found first, through their own index, whatever else the query asks.
-    read = select(
-        _S.name, _S.error_class, _S.created_at, _S.rule_id, _S.trace_id, _S.target, _S.unsure, _S.status
-    )
-    newest = read.where(_FAILED).order_by(_S.created_at.desc()).limit(SUMMARISED_FAILURES).subquery()
-    columns = (newest.c.name, newest.c.error_class)
-    statement = select(*columns, func.count(), func.max(newest.c.created_at)).where(
-        *_conditions(query, newest.c)
-    )
-    return [Failures(*row) for row in tx.execute(statement.group_by(*columns).order_by(*columns))]
+    return [Failures(*row) for row in tx.execute(_FAILURES.where(*_conditions(query, _F)))]
 
 
 def _newest_first(tx: Tx, query: ScoreQuery) -> Select[Any]:

@@ -135,9 +135,9 @@ def of_traces(
     tx: Tx, trace_ids: Iterable[str], *, most: int, roles: Collection[str] = ()
 ) -> list[StoredSpan]:
     """In order of arrival."""
-    query = _STORED.where(_IN_TRACES, *([SPANS.c.role.in_(roles)] if roles else []))
     found: list[StoredSpan] = []
     for chunk in chunks(trace_ids):
+        query = _STORED.where(_IN_TRACES, *([SPANS.c.role.in_(roles)] if roles else []))
         found += _stored(tx, query.limit(most - len(found)), {"traces": chunk})
     return sorted(found, key=lambda one: one.id)
 
