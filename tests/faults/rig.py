@@ -26,6 +26,7 @@ def _serve(arguments, environ, output):
 
     for stream in (1, 2):
         os.dup2(output.fileno(), stream)
+    sys.stdout = os.fdopen(1, "w", closefd=False)  # The inherited one may think that it can seek.
     os.environ.clear()
     os.environ.update(environ)
     sys.argv = ["spanjudge", "serve", *arguments]
