@@ -1,6 +1,7 @@
 """The recordings of real libraries, from their bytes to the text that the judge gets."""
 
 import json
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -74,8 +75,9 @@ def test_a_twin_without_content_does_not_take_the_call(server, judge):
     assert [score["observationId"] for score in server.scores()] == [full.span_id]
 
 
-def test_documents_that_come_just_after_the_call_are_judged_with_it(server, judge):
-    trace = new_trace()
+def test_documents_that_come_just_after_the_call_are_judged_with_it(start, judge):
+    now, trace = time.time(), new_trace()
+    server = start(clock=lambda: now)
     server.rule(server.connection(judge), "oodle-managed-faithfulness-v1")
     server.send(chat(system="Be brief.", trace_id=trace, parent_id="a" * 16))
     eventually(lambda: "documents" in server.evaluations()[0]["reason"])
@@ -83,6 +85,8 @@ def test_documents_that_come_just_after_the_call_are_judged_with_it(server, judg
         "openinference.span.kind": "RETRIEVER",
         "retrieval.documents.0.document.content": "Open from nine.",
     }
-    server.judged(TestSpan(found, "search", trace, parent_id="a" * 16))
+    server.send(TestSpan(found, "search", trace, parent_id="a" * 16))
+    now += 3
+    server.idle()
 
     assert judge.requests[0].body["state"]["context"] == "Be brief.\n\nOpen from nine."

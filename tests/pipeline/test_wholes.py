@@ -23,8 +23,8 @@ def test_late_spans_replace_a_traces_score_and_its_dependents(server, judge, sec
     each = server.rule(connection, template)
     whole = server.rule(connection, template, scope="trace", settleSeconds=0.2)
     second = server.rule(server.connection(second_judge, "openai"), template, scope="trace", after=[whole])
-    server.send(chat("Book a table", "Looking.", trace_id=trace, parent_id=ROOT))
-    server.send(TestSpan({}, "agent", trace, ROOT))
+    call = chat("Book a table", "Looking.", trace_id=trace, parent_id=ROOT)
+    server.send(call, TestSpan({}, "agent", trace, ROOT))
     scored_once(server, second)
 
     server.send(chat("Book a table", "Booked.", trace_id=trace, parent_id=ROOT))
