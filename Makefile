@@ -9,7 +9,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --ed
 demo: $(VENV)/.demo
 	$(BIN)/spanjudge demo $(ARGS)
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(if $(findstring --heavy,$(ARGS)),$(VENV)/.oracle)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 $(ARGS)
 
 lint: $(VENV)/.dev
