@@ -3,7 +3,6 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 from rules_engine.pipeline.admit import Admissions
@@ -15,7 +14,6 @@ from rules_engine.pipeline.undo import amounts_of, forget
 from rules_engine.rules.admission import audited
 from rules_engine.rules.fields import COLUMNS
 from rules_engine.rules.target import Target
-from rules_engine.spans.span import Span
 from rules_engine.store import evaluations, scores
 from rules_engine.store.evaluations import Token
 from rules_engine.store.queue import Job, Priority
@@ -51,7 +49,6 @@ class _Recording:
         self._replaced: list[Evaluation] = []
         self._changes: list[dict[str, Any]] = []
         self._scores: list[dict[str, Any]] = []
-        self._environment = cache(_environment)
 
     def add(self, outcome: Outcome) -> None:
         evaluation, usage = outcome.evaluation, outcome.usage
@@ -78,13 +75,11 @@ class _Recording:
             _score_row(row, outcome, escalated, self._now) if outcome.status in ("scored", "error") else None
         )
         if score:
-            score["environment"] = self._environment(outcome.spans[0]) if outcome.spans else ""
             self._scores.append(score)
         self._admissions.tally.add(
             row.rule_id, row.counted_at, amounts_of(outcome.status, outcome.reason, score)
         )
-        if escalated:
-            self._admissions.tally.add(row.rule_id, row.counted_at, {"escalated": 1})
+        self._admissions.tally.add(row.rule_id, row.counted_at, {"escalated": escalated})
 
     def write(self) -> None:
         evaluations.change(self._tx, self._changes)
@@ -174,6 +169,7 @@ def _score_row(row: Evaluation, outcome: Outcome, escalated: bool, now: float) -
         "higher_is_better": revision.template.higher_is_better,
         "escalated": escalated,
         "requested_model": request.model if request else "",
+        "environment": _environment(outcome),
         "created_at": now,
         "updated_at": now,
         "counted_at": row.counted_at,
@@ -188,5 +184,5 @@ def _score_row(row: Evaluation, outcome: Outcome, escalated: bool, now: float) -
     return {**score, **value, **{name: getattr(verdict, name) for name in _FROM_VERDICT}}
 
 
-def _environment(span: Span) -> str:
-    return next(iter(COLUMNS["env"](span)), "")
+def _environment(outcome: Outcome) -> str:
+    return next(iter(COLUMNS["env"](outcome.spans[0])), "") if outcome.spans else ""
