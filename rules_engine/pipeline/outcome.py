@@ -22,7 +22,7 @@ MAX_ATTEMPTS = 400
 
 
 class Outcome(NamedTuple):
-    """A tuple, because it is copied at each step and a frozen dataclass takes four times as long."""
+    """A tuple, because it is copied at each step and a frozen dataclass is slow to copy."""
 
     evaluation: Evaluation
     revision: Revision

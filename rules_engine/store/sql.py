@@ -39,7 +39,7 @@ def fetch(
 
 
 def execute_many(tx: Tx, statement: Insert | Update, rows: Sequence[Mapping[str, Any]]) -> None:
-    """The rows have the same keys. SQLite's go straight to the driver, which halves their cost."""
+    """The rows have the same keys. SQLite's skip SQLAlchemy's costly handling of each parameter."""
     if not rows:
         return
     if is_postgres(tx):
