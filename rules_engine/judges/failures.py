@@ -12,7 +12,7 @@ from rules_engine.judges.wire import as_list, as_object, as_text
 from rules_engine.rules.questions import Declined
 
 _RATE_LIMIT_WAIT = 1.0
-_LONGEST_WAIT = 3600.0
+LONGEST_WAIT = 3600.0
 
 # Not "exceeded your current quota": Gemini says that of a limit per minute.
 _NO_CREDIT = re.compile(
@@ -124,7 +124,7 @@ def wait_hint(response: Response) -> float | None:
         or _until(after)
         or _positive(in_body[1].decode() if in_body else "")
     )
-    return min(seconds, _LONGEST_WAIT) or None
+    return min(seconds, LONGEST_WAIT) or None
 
 
 def _positive(text: str) -> float:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from rules_engine.errors import Unavailable
+from rules_engine.judges.failures import LONGEST_WAIT
 from rules_engine.judges.judge import BadRequest, ConnectionDown, Judge, JudgeError, Reply, TryLater
 from rules_engine.judges.providers import model_for, open_judge, probe_request
 from rules_engine.pipeline.runtime import Notice, Runtime
@@ -63,8 +64,8 @@ class Gates:
             return 0.0
         if stored.paused:
             return _LOOK_AGAIN_SECONDS
-        wait = max(stored.wait_until, self.gate(stored).wait_until) - self._runtime.clock()
-        return min(max(wait, 0.0), _LOOK_AGAIN_SECONDS)
+        wait = max(self._left(stored.wait_until), self._left(self.gate(stored).wait_until))
+        return min(wait, _LOOK_AGAIN_SECONDS)
 
     async def ask(self, gate: Gate, request: Request) -> Reply:
         """One call, whose fate decides whether the connection waits, pauses or resumes."""
@@ -78,7 +79,7 @@ class Gates:
             gate.faults += 1
             wait = error.wait_seconds or (_REST_SECONDS if gate.faults >= _FAULTS_BEFORE_REST else 0.0)
             if wait:
-                gate.wait_until = max(gate.wait_until, self._runtime.clock() + wait)
+                gate.wait_until = self._runtime.clock() + max(self._left(gate.wait_until), wait)
                 await self._store_state(gate, str(error), wait_until=gate.wait_until)
             raise
         gate.faults = 0
@@ -101,7 +102,7 @@ class Gates:
         """Asks a tiny question, and resumes the connection if it is let in."""
         connection, gate = stored.connection, self.gate(stored)
         revisions = self._runtime.catalogs.latest.rules.values()
-        used = (one.model for one in revisions if one.rule.connection_id == connection.id and one.model)
+        used = (each.model for each in revisions if each.rule.connection_id == connection.id and each.model)
         model = model or model_for(connection, self._runtime.environ) or next(used, "")
         try:
             reply = await self.try_out(gate, probe_request(connection, model))
@@ -120,7 +121,8 @@ class Gates:
                 continue
             gate = self.gate(stored)
             interval = min(max((now - stored.paused_at) / 10, _PROBE_SECONDS[0]), _PROBE_SECONDS[1])
-            if now >= max(gate.probed_at, stored.paused_at) + interval:
+            # Either time is in the future if the clock has been set back since.
+            if min(abs(now - gate.probed_at), abs(now - stored.paused_at)) >= interval:
                 gate.probed_at = now
                 self._probes[connection_id] = asyncio.create_task(self._probe_quietly(stored))
 
@@ -139,6 +141,11 @@ class Gates:
         for gate in (*self._gates.values(), *self._retired):
             await gate.judge.close()
 
+    def _left(self, wait_until: float) -> float:
+        """The seconds that remain of a wait. One far longer than any host may ask came from a wrong clock."""
+        seconds = wait_until - self._runtime.clock()
+        return seconds if 0 < seconds <= 2 * LONGEST_WAIT else 0.0
+
     async def _probe_quietly(self, stored: StoredConnection) -> None:
         with suppress(JudgeError):
             await self.probe(stored)
@@ -154,10 +161,11 @@ class Gates:
                 return False
             if pause is not None or stored.paused:
                 return pause is not None and pause != stored.paused
-            return wait_until > stored.wait_until + 0.25 or bool(reason) != bool(stored.status_reason)
+            longer = self._left(wait_until) > self._left(stored.wait_until) + 0.25
+            return longer or bool(reason) != bool(stored.status_reason)
 
         def write(tx: Tx) -> None:
-            configuration.begin_change(tx)
+            configuration.begin_change(tx, state_only=True)
             if not is_news(runtime.catalogs.read(tx).connections.get(connection.id)):
                 return
             state = {

@@ -1,5 +1,6 @@
 """Everything that users have configured, as one immutable snapshot in memory."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -26,6 +27,16 @@ class Catalog:
     templates: Mapping[str, Template] = field(default_factory=dict)
     connections: Mapping[str, StoredConnection] = field(default_factory=dict)
     rules: Mapping[str, Revision] = field(default_factory=dict)
+
+    @cached_property
+    def edition(self) -> str:
+        """Changes when users edit something, and not when a connection waits, pauses or resumes."""
+        return configuration.split_version(self.version or "")[0]
+
+    @property
+    def number(self) -> int:
+        """Its place in the order of changes."""
+        return configuration.split_version(self.version or "")[1]
 
     def template(self, template_id: str) -> Template:
         return _get(self.templates, "template", template_id)
@@ -54,14 +65,30 @@ class Catalog:
 class CatalogCache:
     def __init__(self, vault: Vault) -> None:
         self._vault = vault
-        #: As of the last `load` outside a change.
+        #: The newest that has been loaded.
         self.latest = Catalog()
+        self._replacing = threading.Lock()
 
     def load(self, tx: Tx) -> Catalog:
         """The catalog as this transaction sees it. Unless it has changed, this costs one row."""
         catalog = self.latest
         if configuration.version(tx) != catalog.version:
-            catalog = self.latest = self.read(tx)
+            catalog = self.read(tx)
+            with self._replacing:
+                if catalog.number >= self.latest.number:  # A long transaction sees an older one.
+                    self.latest = catalog
+        return catalog
+
+    def refresh(self, tx: Tx) -> Catalog:
+        """Like `load`, but also follows a database that went back, as after a failover to a replica.
+
+        It must be the transaction's first statement, so that it cannot see an old snapshot.
+        """
+        known = self.latest
+        catalog = self.load(tx)
+        with self._replacing:
+            if self.latest is known:
+                self.latest = catalog
         return catalog
 
     def read(self, tx: Tx) -> Catalog:

@@ -11,7 +11,7 @@ from sqlalchemy import and_, delete, func, insert, select, update
 from rules_engine.judges.connection import Connection
 from rules_engine.rules.rule import Revision, Rule, compile_rule
 from rules_engine.rules.template import Template
-from rules_engine.store.sql import Tx, fetch, upsert
+from rules_engine.store.sql import Tx, fetch, insert_new, upsert
 from rules_engine.store.tables.configuration import (
     CATALOG,
     CONNECTIONS,
@@ -48,9 +48,21 @@ def version(tx: Tx) -> str:
     return tx.scalar(_VERSION) or ""
 
 
-def begin_change(tx: Tx) -> None:
-    """Makes every cached catalog stale. Other changes wait until this transaction ends."""
-    upsert(tx, CATALOG, [{"id": 1, "version": uuid.uuid4().hex}])
+def split_version(text: str) -> tuple[str, int]:
+    """A version's edition, and its place in the order of changes. A bare edition comes first."""
+    edition, _, rest = text.partition(".")
+    return edition, int(rest.partition(".")[0] or 0)
+
+
+def begin_change(tx: Tx, *, state_only: bool = False) -> None:
+    """Makes every cached catalog stale. Other changes wait until this transaction ends.
+
+    With `state_only`, which is for a connection's waits and pauses, the catalog keeps its edition.
+    """
+    tx.execute(insert_new(tx, CATALOG), {"id": 1, "version": ""})
+    edition, number = split_version(tx.scalar(_VERSION.with_for_update()) or "")
+    fresh = uuid.uuid4().hex
+    tx.execute(update(CATALOG).values(version=f"{edition if state_only else fresh}.{number + 1}.{fresh}"))
 
 
 def templates(tx: Tx) -> list[Template]:

@@ -139,3 +139,18 @@ def test_a_deleted_connection_fails_its_rules_visibly(server, judge):
 
     assert server.scores()[0]["errorClass"] == "no_connection"
     assert "deleted" in server.change(rule, enabled=False)["warnings"][0]
+
+
+@pytest.mark.parametrize("fault", [faults.rate_limited(30), faults.no_credit()], ids=["wait", "pause"])
+def test_a_connection_held_under_a_wrong_clock_goes_on_once_it_is_right(server, judge, fault):
+    connection = server.connection(judge)
+    server.rule(connection)
+    judge.fail = lambda call: fault
+    server.clock.ahead = 365 * 86400
+    server.send(chat())
+    eventually(lambda: status(server, connection)["statusReason"])
+
+    server.clock.ahead = 0
+    judge.fail = lambda call: None
+    server.send(chat())
+    eventually(server.scores)

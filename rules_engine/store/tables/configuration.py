@@ -10,7 +10,7 @@ class CatalogRow(SQLModel, table=True):
 
     __tablename__ = "catalog"
     id: int = whole(primary=True)
-    #: Random, so that a version that was rolled back is never seen again.
+    #: `edition.number.random`. The random part keeps a version that was rolled back from being seen again.
     version: str = words()
 
 
