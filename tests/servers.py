@@ -181,15 +181,18 @@ class ThreadServer(Api):
 
 
 class ProcessServer(Api):
-    """`spanjudge serve`, for tests that signal it. Its output goes to the file `log`."""
+    """`spanjudge serve`, for tests that signal it. Its output goes to the file `log`.
 
-    def __init__(self, database, log, *flags, port=None, env=None):
+    `source` is a folder with another version of the product to run, such as a release.
+    """
+
+    def __init__(self, database, log, *flags, port=None, env=None, source=None):
         self.port, self.log = port or free_port(), log
         environ = clean_environ(**{"SPANJUDGE_SECRET_KEY": SECRET_KEY, **(env or {})})
         command = [sys.executable, "-m", "rules_engine", "serve", "--database", str(database)]
         command += ["--port", str(self.port), "--grpc-port", "0", *map(str, flags)]
         with open(log, "a") as output:
-            self.process = subprocess.Popen(command, env=environ, stdout=output, stderr=output)
+            self.process = subprocess.Popen(command, env=environ, cwd=source, stdout=output, stderr=output)
         self.connect(f"http://127.0.0.1:{self.port}", environ.get("SPANJUDGE_API_KEY", ""))
         eventually(self._ready, 90)
 

@@ -1,0 +1,18 @@
+"""The released versions of the product, taken from git's history so that they can be run."""
+
+import io
+import subprocess
+import zipfile
+from pathlib import Path
+
+#: Oldest first. Add each release: the upgrade test then covers it.
+RELEASES = ("c19d9ce",)
+
+
+def unpack(release, folder):
+    """Writes the release's source into the folder, for `ProcessServer(source=...)`."""
+    command = ["git", "archive", "--format=zip", release, "--", ":!tests", ":!docs"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)
+    assert done.returncode == 0, f"This needs a clone with its whole history: {done.stderr.decode()}"
+    zipfile.ZipFile(io.BytesIO(done.stdout)).extractall(folder)
+    return folder
