@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-import orjson
 from jsonpath_ng import JSONPath
 from jsonpath_ng.ext.arithmetic import Operation
 from jsonpath_ng.ext.parser import parse
 from jsonpath_ng.ext.string import Sub
 
 from rules_engine.errors import Invalid
+from rules_engine.spans import inner_json
 from rules_engine.spans.text import clean_text
 
 MAX_PATH_CHARACTERS = 500
@@ -68,18 +68,16 @@ def _nodes(node: Any) -> Iterator[Any]:
 
 
 def _open(value: Any, depth: int) -> Any:
+    """The value with the JSON in its strings opened. Levels are counted across strings."""
     if depth > _DEEPEST:
         return value
     if isinstance(value, dict):
         return {key: _open(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_open(item, depth + 1) for item in value]
-    if not isinstance(value, str) or value.lstrip()[:1] not in ("{", "["):
+    if not isinstance(parsed := inner_json.parse(value), dict | list):
         return value
-    try:
-        inner = _open(orjson.loads(value), depth)
-    except orjson.JSONDecodeError:
-        return value
+    inner = _open(parsed, depth)
     held = _Object(inner) if isinstance(inner, dict) else _Array(inner)
     held.text = value
     return held

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rules_engine.spans import shapes
+from rules_engine.spans.blobs import readable
 from rules_engine.spans.inner_json import parse
 from rules_engine.spans.messages import Message
-from rules_engine.spans.text import as_text
 
 CUT_SHORT = (
     "the JSON that holds it was cut short or is not valid. "
@@ -62,7 +62,7 @@ class Content:
         if isinstance(found, str) and _ENVELOPE.match(found):
             self.input_fault = CUT_SHORT
             return
-        self.inputs = shapes.request(found) or _arguments(found) or [Message("user", as_text(value))]
+        self.inputs = shapes.request(found) or _arguments(found) or [Message("user", readable(value))]
         self.input_fault = ""
 
     def take_output(self, value: Any, *, of_model: bool = True) -> None:
@@ -75,7 +75,7 @@ class Content:
             return
         if (replies := shapes.response(found)) is None:
             answer = shapes.pick(found, *_ANSWER_KEYS) if isinstance(found, dict) and not of_model else None
-            replies = [Message("assistant", answer if isinstance(answer, str) else as_text(value))]
+            replies = [Message("assistant", readable(answer if isinstance(answer, str) else value))]
         self.outputs, self.output_fault = replies, ""
 
     def take_tool_result(self, value: Any) -> None:
@@ -105,7 +105,7 @@ def _listed(value: Any, role: str, fault: str) -> tuple[list[Message], str]:
         found = [parsed if shapes.is_message(parsed := parse(item)) else item for item in value]
     known = shapes.request(found) if role == "user" else shapes.response(found)
     if known is None and isinstance(found, dict):
-        known = [Message(role, as_text(value))]
+        known = [Message(role, readable(value))]
     return known or shapes.messages(found, role), ""
 
 
@@ -118,9 +118,9 @@ def _arguments(value: Any) -> list[Message] | None:
         if found := shapes.request(named) or _arguments(named):
             return found
         if len(given) == 1 and isinstance(given[0], str):
-            return [Message("user", given[0])]
+            return [Message("user", readable(given[0]))]
         return next(filter(None, (shapes.request(item) or _arguments(item) for item in given)), None)
     question = shapes.pick(value, *_QUESTION_KEYS)
     if isinstance(question, str):
-        return [Message("user", question)]
+        return [Message("user", readable(question))]
     return shapes.request(question) or _arguments(question)

@@ -1,4 +1,8 @@
-"""JSON that instrumentations keep inside string attributes."""
+"""JSON that instrumentations keep inside string attributes.
+
+What is opened here is at most `MAX_JSON_DEPTH` deep. Code that walks it by recursion must not open the
+strings that it meets and walk on, or each would bring as many levels again.
+"""
 
 import json
 import re
@@ -11,10 +15,18 @@ from rules_engine.spans.text import clean_text
 
 
 def parse(value: Any) -> Any:
-    """The structure in a string that holds a JSON array or object. Anything else comes back as it is."""
-    if isinstance(value, str) and _OPENING.match(value):
-        return _load(value)
-    return value
+    """The array or object that a string holds as JSON, even if it was serialised more than once.
+
+    Anything else comes back as it is.
+    """
+    found = value
+    for _ in range(_MOST_SERIALISINGS):
+        if not (isinstance(found, str) and _OPENING.match(found)):
+            break
+        found, text = _load(found), found
+        if found is text:
+            break
+    return value if isinstance(found, str) else found
 
 
 def unquote(value: Any) -> Any:
@@ -36,7 +48,8 @@ def sequence(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-_OPENING = re.compile(r"\s*[\[{]")
+_MOST_SERIALISINGS = 4
+_OPENING = re.compile(r'\s*+(?:"(?:["\s]|\\+[nrt"])*+)?[\[{]')
 
 
 def _load(text: str) -> Any:

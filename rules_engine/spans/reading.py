@@ -2,6 +2,7 @@
 
 from rules_engine.spans.exchange import read_session, read_trace
 from rules_engine.spans.recognition import describe
+from rules_engine.spans.related import RelatedSpans
 from rules_engine.spans.span_reading import read
 
-__all__ = ["describe", "read", "read_session", "read_trace"]
+__all__ = ["RelatedSpans", "describe", "read", "read_session", "read_trace"]

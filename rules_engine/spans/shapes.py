@@ -7,9 +7,9 @@ Vercel AI, LangChain and LlamaIndex. A message's text is never decoded again: it
 from dataclasses import dataclass, field
 from typing import Any
 
+from rules_engine.spans.blobs import SHORTEST_BLOB, readable, without_blobs
 from rules_engine.spans.inner_json import mapping, parse, sequence
 from rules_engine.spans.messages import Message, ToolCall, ToolResult
-from rules_engine.spans.text import as_text
 
 _ROLES = {
     "human": "user",
@@ -30,6 +30,7 @@ _RESULT_TYPES = (
     "custom_tool_call_output",
     "function_response",
 )
+_PLAIN_KEYS = {"role", "parts", "name", "finish_reason"}
 _HISTORY_KEYS = ("messages", "contents", "input", "prompt", "prompts")
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
 
@@ -55,7 +56,7 @@ def messages(value: Any, role: str) -> list[Message]:
         return [found for item in value for found in messages(item, role)]
     if isinstance(value, dict):
         return [message(value, role)]
-    return [] if value is None else [Message(role, as_text(value))]
+    return [] if value is None else [Message(role, readable(value))]
 
 
 def message(value: dict[str, Any], default_role: str) -> Message:
@@ -64,7 +65,7 @@ def message(value: dict[str, Any], default_role: str) -> Message:
             "role": "user" | "assistant" | "system" as role,
             "parts": [{"type": "text", "content": str(text)}],
         }:
-            if "tool_calls" not in value and "tool_call_id" not in value:
+            if len(text) < SHORTEST_BLOB and value.keys() <= _PLAIN_KEYS:
                 return Message(role, text, original=value)
     value = _unwrapped(value)
     kind = _word(value.get("type"))
@@ -89,7 +90,7 @@ def message(value: dict[str, Any], default_role: str) -> Message:
     return parts.message(
         role,
         lost=content in (None, []) and not parts.calls,
-        original=value if "parts" in value and follows_conventions else None,
+        original=without_blobs(value) if "parts" in value and follows_conventions else None,
     )
 
 
@@ -164,7 +165,7 @@ def tool_call(value: dict[str, Any]) -> ToolCall:
     body = mapping(value.get("function")) or value
     return ToolCall(
         name=_word(pick(body, "name", "toolName", "tool_name")),
-        arguments=parse(pick(body, "arguments", "input", "args", "tool_kwargs")),
+        arguments=without_blobs(parse(pick(body, "arguments", "input", "args", "tool_kwargs"))),
         id=_call_id(value),
     )
 
@@ -173,28 +174,28 @@ def result_text(value: Any) -> str:
     """A tool's result, without the wrapping that a provider or framework put round it."""
     if isinstance(value, dict):
         if value.get("type") in ("text", "json", "error-text", "error-json") and "value" in value:
-            return as_text(value["value"])
+            return readable(value["value"])
         if is_message(value):
             found = message(value, "tool")
             return "\n".join(result.text for result in found.tool_results) or found.text
         if value.keys() == {"result"}:  # Gemini wraps what is not an object
-            return as_text(value["result"])
+            return readable(value["result"])
     if isinstance(value, list) and value and all(map(is_part, value)) and (text := text_of(value)):
         return text
-    return "" if value is None else as_text(value)
+    return "" if value is None else readable(value)
 
 
-def documents(value: Any) -> list[str]:
-    """The text of each document that a retriever returned."""
+def documents(value: Any, *, opened: bool = False) -> list[str]:
+    """The text of each document that a retriever returned. `opened` means that it came from a string."""
     if isinstance(value, list):
-        return [text for item in value for text in documents(item)]
+        return [text for item in value for text in documents(item, opened=opened)]
     if isinstance(value, dict):
         inner = pick(value, "documents", "page_content", "pageContent", "content", "text", "document", "node")
         inner = pick(value, "kwargs", "nodes", "output", "outputs") if inner is None else inner
-        return [as_text(value)] if inner is None else documents(inner)
-    if isinstance(value, str) and value.startswith('{"node":') and (node := mapping(value)):  # LlamaIndex
-        return documents(node)
-    return [] if value is None else [as_text(value)]
+        return [readable(value)] if inner is None else documents(inner, opened=opened)
+    if not opened and isinstance(value, str) and value.startswith('{"node":') and (node := mapping(value)):
+        return documents(node, opened=True)  # LlamaIndex
+    return [] if value is None else [readable(value)]
 
 
 @dataclass(slots=True)
@@ -208,9 +209,10 @@ class _Parts:
             for item in part:
                 self.add(item)
         elif isinstance(part, dict):
-            self._add_object(mapping(part.get("message_content")) or part)
+            inner = part.get("message_content")
+            self._add_object(inner if isinstance(inner, dict) else part)
         elif part is not None and part != "":
-            self.texts.append(as_text(part))
+            self.texts.append(readable(part))
 
     def _add_object(self, part: dict[str, Any]) -> None:
         kind = _word(pick(part, "type", "block_type"))
@@ -228,7 +230,7 @@ class _Parts:
             if isinstance(text, list) and all(map(is_part, text)):  # OpenLIT nests Anthropic's parts
                 self.add(text)
             elif text is not None and text != "":
-                self.texts.append(as_text(text))
+                self.texts.append(readable(text))
 
     def message(self, role: str, lost: bool = False, original: dict[str, Any] | None = None) -> Message:
         text = "\n".join(self.texts)

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from rules_engine.spans.content import Content
 from rules_engine.spans.conversation import Conversation
-from rules_engine.spans.dialects import genai
-from rules_engine.spans.events import take_events
 from rules_engine.spans.indexed import overflow_fault
 from rules_engine.spans.log_record import LogRecord
 from rules_engine.spans.messages import Message
 from rules_engine.spans.recognition import describe, dialects_of
+from rules_engine.spans.related import RelatedSpans
 from rules_engine.spans.span import STATUS_ERROR, Span
+from rules_engine.spans.span_content import content_of
 
 _STATUS_SHOWN = 200
 
@@ -29,15 +29,25 @@ _CAPTURE_BY_SCOPE = {
 }
 
 
-def read(span: Span, logs: Sequence[LogRecord] = (), related: Sequence[Span] = ()) -> Conversation:
-    """What was said in a span. `related` holds other spans of its trace: retrievers, tools, its parent."""
+def read(
+    span: Span,
+    logs: Sequence[LogRecord] = (),
+    related: RelatedSpans | Sequence[Span] = (),
+    parent: Span | None = None,
+) -> Conversation:
+    """What was said in a span.
+
+    `related` holds the retrievers and tools of its trace: to read many calls of a trace, give them all
+    one `RelatedSpans`. Its `parent`, given here or among them, may hold the request of a call that failed.
+    """
+    if not isinstance(related, RelatedSpans):
+        related = RelatedSpans(other for other in related if other.trace_id == span.trace_id)
     records = _own_records(span, logs)
-    content = _content(span, records)
+    content = content_of(span, records)
     is_call = describe(span).role == "call"
     failed = span.status_code == STATUS_ERROR
-    others = [other for other in related if other.trace_id == span.trace_id and other.span_id != span.span_id]
     if failed and not content.inputs and not content.input_fault:
-        _borrow_request(span, others, content)
+        _borrow_request(parent or related.by_id.get(span.parent_id), content)
 
     reply = _reply(content.outputs, is_call)
     query_at, lost = _find_query(content.inputs)
@@ -50,7 +60,7 @@ def read(span: Span, logs: Sequence[LogRecord] = (), related: Sequence[Span] = (
     if not output_fault and not content.outputs:
         output_fault = "the library did not export the reply"
 
-    documents, results = _evidence(span, content, others)
+    documents, results = _evidence(span, content, related)
     replied = any(r.event_name == "gen_ai.choice" or not r.event_name.endswith(".message") for r in records)
     pending = is_call and not failed and not replied and reply is None and not content.output_fault
     return Conversation(
@@ -77,40 +87,11 @@ def _own_records(span: Span, logs: Sequence[LogRecord]) -> list[LogRecord]:
     return sorted(own.values(), key=lambda record: (record.observed_ns, record.position))
 
 
-def _content(span: Span, records: Sequence[LogRecord]) -> Content:
-    content = Content()
-    role = describe(span).role
-    dialects = dialects_of(span)
-    for dialect in dialects if genai.DIALECT in dialects else (*dialects, genai.DIALECT):
-        dialect.read(span, role, content)
-    if not content.inputs or not content.outputs:
-        in_events = not content.inputs
-        take_events(content, ((event.name, event.attributes, None) for event in span.events))
-        if (
-            in_events and span.dropped_events and content.inputs and not content.outputs
-        ):  # the newest turns may be gone
-            content.inputs = []
-            content.input_fault = content.output_fault = (
-                f"the application's SDK dropped {span.dropped_events} of the span's events. "
-                "Raise OTEL_SPAN_EVENT_COUNT_LIMIT there"
-            )
-        take_events(content, ((record.event_name, record.attributes, record.body) for record in records))
-    if role == "call":
-        content.take_input(None if content.input_fault else span.attributes.get("input.value"))
-    else:
-        content.take_input(span.attributes.first("input.value", "input"))
-        content.take_output(span.attributes.first("output.value", "output"), of_model=False)
-    if role == "tool" and not content.documents:
-        content.documents = [m.text or "\n".join(r.text for r in m.tool_results) for m in content.outputs]
-    return content
-
-
-def _borrow_request(span: Span, others: Sequence[Span], content: Content) -> None:
+def _borrow_request(parent: Span | None, content: Content) -> None:
     """Some libraries record a failed call's request only on the agent's span, which failed with it."""
-    for parent in others:
-        if parent.span_id == span.parent_id and parent.status_code == STATUS_ERROR:
-            found = _content(parent, ())
-            content.inputs, content.system = found.inputs, content.system or found.system
+    if parent and parent.status_code == STATUS_ERROR:
+        found = content_of(parent)
+        content.inputs, content.system = found.inputs, content.system or found.system
 
 
 def _reply(outputs: Sequence[Message], is_call: bool) -> Message | None:
@@ -142,20 +123,15 @@ def _system(content: Content) -> str:
     return "\n".join(dict.fromkeys(text for text in texts if text.strip()))
 
 
-def _evidence(
-    span: Span, content: Content, others: Sequence[Span]
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The documents and tool results. A call cannot have seen those that were fetched after it."""
+def _evidence(span: Span, content: Content, related: RelatedSpans) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The documents and tool results: the span's own, then those of the rest of its trace."""
     role = describe(span).role
     documents = content.documents if role != "tool" else []
     results = [r.text for message in (*content.inputs, *content.outputs) for r in message.tool_results]
     results += content.documents if role == "tool" else []
+    documents = [*documents, *related.documents_for(span)]
     # The messages hold the results as the model saw them: tool spans would repeat them in another form.
-    wanted = ("retriever",) if results else ("retriever", "tool")
-    for other in sorted(others, key=lambda other: other.start_ns):
-        kind = describe(other).role
-        if kind in wanted and not (role == "call" and 0 < span.end_ns <= other.start_ns):
-            (documents if kind == "retriever" else results).extend(_content(other, ()).documents)
+    results = results or related.tool_results_for(span)
     return tuple(dict.fromkeys(documents)), tuple(dict.fromkeys(results))
 
 

@@ -1,0 +1,54 @@
+"""Leaving out images, audio and files, which arrive as base64 and which no judge can read as text."""
+
+import re
+from typing import Any
+
+from rules_engine.spans.text import as_text
+
+SHORTEST_BLOB = 1024
+"""Characters of base64. Less is left as it is."""
+
+_KEYS = (
+    "audio",
+    "b64_json",
+    "base64",
+    "base64Data",
+    "blob",
+    "bytes",
+    "data",
+    "encrypted_content",
+    "file_data",
+    "image",
+    "image_base64",
+    "images",
+    "screenshot",
+    "signature",
+)
+_CONTENT_KEYS = ("content", "result")  # hold text, except in parts of these types:
+_BINARY_TYPES = ("blob", "image", "audio", "binary", "file", "image_generation_call")
+_BASE64 = re.compile(r"(?:b')?[A-Za-z0-9+/=_\r\n-]++'?")
+_IN_TEXT = re.compile(rf'(;base64,|"(?:{"|".join(_KEYS)})": ?")[A-Za-z0-9+/=_-]{{{SHORTEST_BLOB},}}+')
+_LEFT_OUT = "[binary data left out]"
+
+
+def readable(value: Any) -> str:
+    """Any value as text, without its blobs."""
+    return as_text(without_blobs(value))
+
+
+def _text_without_blobs(text: str) -> str:
+    """The text, with a short note in place of each data URL's body and each JSON field of base64."""
+    return text if len(text) < SHORTEST_BLOB else _IN_TEXT.sub(rf"\1{_LEFT_OUT}", text)
+
+
+def without_blobs(value: Any, *, binary: bool = False) -> Any:
+    """A copy with a short note in place of each blob. `binary` says that base64 is expected here."""
+    if isinstance(value, str):
+        is_blob = binary and len(value) >= SHORTEST_BLOB and _BASE64.fullmatch(value)
+        return _LEFT_OUT if is_blob else _text_without_blobs(value)
+    if isinstance(value, list):
+        return [without_blobs(item, binary=binary) for item in value]
+    if isinstance(value, dict):
+        keys = _KEYS + _CONTENT_KEYS if value.get("type") in _BINARY_TYPES else _KEYS
+        return {key: without_blobs(item, binary=key in keys) for key, item in value.items()}
+    return value
