@@ -1,0 +1,97 @@
+"""Taking out the thinking that a model writes into the text of its reply."""
+
+import re
+
+from rules_engine.spans.inner_json import parse
+
+_TAGS = (
+    "think",
+    "thinking",
+    "thought",
+    "thoughts",
+    "reasoning",
+    "reflection",
+    "scratchpad",
+    "scratch_pad",
+    "analysis",
+    "inner_monologue",
+    "chain_of_thought",
+    "seed:think",
+    "mm:think",
+)
+MARKERS = (
+    *((f"<{tag}>", f"</{tag}>") for tag in _TAGS),
+    ("[think]", "[/think]"),
+    ("◁think▷", "◁/think▷"),
+    ("<|think|>", "<|/think|>"),
+    ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ("<|start_thinking|>", "<|end_thinking|>"),
+    ("<|channel>thought", "<channel|>"),
+    ("<|channel|>analysis", "<|channel|>final<|message|>"),
+    ("<|channel|>commentary", "<|channel|>final<|message|>"),
+)
+"""What opens and what closes a block of thinking, in any letter case."""
+
+_ANSWER_MARKERS = (
+    ("<|begin_of_solution|>", "<|end_of_solution|>"),
+    ("<|start_response|>", "<|end_response|>"),
+    *((f"<{tag}>", f"</{tag}>") for tag in ("answer", "final", "final_answer", "output", "response")),
+)
+_CLOSING_OF = {opening: re.compile(re.escape(closing), re.I | re.A) for opening, closing in MARKERS}
+_ANY_MARKER = "|".join(map(re.escape, dict.fromkeys(marker for pair in MARKERS for marker in pair)))
+_MARKER = re.compile(_ANY_MARKER, re.I | re.A)
+_CODE_OR_MARKER = re.compile(rf"```.*?```|`[^`\n]*+`|(?P<marker>{_ANY_MARKER})", re.I | re.A | re.S)
+# A marker is only spoken of when it stands in a sentence, or in quotes.
+_SENTENCE_BEFORE = re.compile(r"""(?:[\w,] |["'“‘(])\Z""")
+_SENTENCE_AFTER = re.compile(r""" [a-z]|[.,;:)'"”…<]""")
+_HARMONY_TOKENS = re.compile(r"<\|start\|>assistant|<\|(?:end|return)\|>")
+
+
+def without_thinking(text: str) -> str:
+    """The text that is meant for the reader: "" if the model never finished thinking.
+
+    A closing marker by itself ends thinking that the prompt opened. Markers that the text only speaks of,
+    in code, in JSON or within a sentence, stay.
+    """
+    if text.startswith("analysis") and "assistantfinal" in text:  # harmony, without its special tokens
+        return text.rpartition("assistantfinal")[2].strip()
+    if not _MARKER.search(text) or parse(text) is not text:
+        return text
+    kept: list[str] = []
+    start = at = 0
+    spoken_of = False
+    while found := _CODE_OR_MARKER.search(text, at):
+        at = found.end()
+        if not found["marker"]:
+            continue
+        follows_words = _SENTENCE_BEFORE.search(text, max(found.start() - 2, 0), found.start())
+        leads_words = _SENTENCE_AFTER.match(text, at)
+        closing = _CLOSING_OF.get(found["marker"].lower())
+        if follows_words and (leads_words or at == len(text)):
+            spoken_of = spoken_of or closing is not None
+        elif closing is None:
+            if not spoken_of:
+                kept, start = [], at
+        else:
+            end = closing.search(text, at)
+            kept.append(text[start : found.start()])
+            start = at = end.end() if end else len(text)
+    if not start:
+        return text
+    return _unwrapped(_HARMONY_TOKENS.sub("", _joined([*kept, text[start:]])).strip())
+
+
+def _joined(pieces: list[str]) -> str:
+    """What stood round the blocks, with one gap where a block had a gap on each side."""
+    joined: list[str] = []
+    for piece in pieces:
+        if piece := piece.lstrip() if joined and joined[-1][-1].isspace() else piece:
+            joined.append(piece)
+    return "".join(joined)
+
+
+def _unwrapped(answer: str) -> str:
+    for opening, closing in _ANSWER_MARKERS:
+        if answer[: len(opening)].lower() == opening and answer[-len(closing) :].lower() == closing:
+            return answer[len(opening) : -len(closing)].strip()
+    return answer
