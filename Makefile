@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench pins
+.PHONY: demo test lint bench pins oldest wheels
 
 demo: $(VENV)/.demo
 	$(BIN)/spanjudge demo $(ARGS)
@@ -25,6 +25,21 @@ bench: $(VENV)/.dev
 pins:
 	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --upgrade \
 		--no-header --no-annotate --quiet --output-file constraints.txt
+
+# Runs the tests with each dependency at its lower bound. Needs uv.
+oldest:
+	uv venv --quiet --clear --python $(PYTHON) .venv-oldest
+	uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable '.[local,postgres,dev]'
+	.venv-oldest/bin/pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+
+# Fails if a pin has no wheel for a platform, where installing it would need a compiler. Needs uv.
+PLATFORMS = x86_64-apple-darwin aarch64-apple-darwin x86_64-manylinux_2_28 aarch64-manylinux_2_28 x86_64-pc-windows-msvc
+wheels:
+	for platform in $(PLATFORMS); do \
+		MACOSX_DEPLOYMENT_TARGET=13.0 uv pip compile pyproject.toml --extra local --extra postgres --quiet \
+			--constraint constraints.txt --only-binary :all: --python-version 3.12 --python-platform $$platform \
+			> /dev/null || exit 1; \
+	done
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: try make PYTHON=python3.12")'
