@@ -13,7 +13,11 @@ WORKDIR /data
 VOLUME /data
 # Beyond loopback, the server refuses to start without SPANJUDGE_API_KEY.
 ENV SPANJUDGE_HOST=0.0.0.0 SPANJUDGE_CACHE_DIR=/data/models
+# The local judge's download stays in the volume, beside what it is converted to.
+ENV HF_HOME=/data/huggingface
 EXPOSE 4317 4318
-HEALTHCHECK CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:4318/healthz')"]
+# Straight to the server's port, whatever proxy is set for the judges.
+HEALTHCHECK CMD no_proxy='*' python -c "import os, urllib.request as r; port = os.getenv('SPANJUDGE_PORT', ''); \
+r.urlopen('http://127.0.0.1:%s/healthz' % (port if port.isdigit() else 4318))"
 ENTRYPOINT ["spanjudge"]
 CMD ["serve"]

@@ -2,10 +2,18 @@
 name: spanjudge
 
 x-node: &node
-  build: .
+  build:
+    context: .
+    args:
+      # EXTRAS=postgres,local in .env adds the local judge.
+      EXTRAS: ${EXTRAS:-postgres}
   restart: unless-stopped
   # A node finishes or gives back its work within 20 seconds of being told to stop.
   stop_grace_period: 30s
+  # All of .env reaches the nodes: judges' keys, exports and any other setting. The values below win over it.
+  env_file:
+    - path: .env
+      required: false
   environment:
     SPANJUDGE_DATABASE: postgresql://spanjudge@postgres/spanjudge
     # Beside the URL, so that it needs no escaping.
@@ -16,6 +24,13 @@ x-node: &node
     SPANJUDGE_SPAN_RETENTION_DAYS: ${SPANJUDGE_SPAN_RETENTION_DAYS:-}
     SPANJUDGE_SCORE_RETENTION_DAYS: ${SPANJUDGE_SCORE_RETENTION_DAYS:-}
     SPANJUDGE_HOST: 0.0.0.0
+    SPANJUDGE_PORT: 4318
+    SPANJUDGE_GRPC_PORT: 4317
+    SPANJUDGE_CACHE_DIR: /data/models
+    HF_HOME: /data/huggingface
+  volumes:
+    # The nodes share one copy of the local judge's model.
+    - models:/data
   depends_on:
     postgres:
       condition: service_healthy
@@ -50,4 +65,5 @@ services:
       replicas: 2
 
 volumes:
+  models:
   postgres:

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from rules_engine.errors import Invalid
 
 _PREFIX = "SPANJUDGE_"
+_SERVICE_LINKS = ("tcp://", "udp://", "sctp://")
 
 
 class Settings(BaseSettings):
@@ -27,6 +28,16 @@ class Settings(BaseSettings):
     api_key: SecretStr = SecretStr("")
     ingest_key: SecretStr = SecretStr("")
     secret_key: SecretStr = SecretStr("")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_service_links(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Drops the NAME_PORT=tcp://... that Kubernetes sets for each Service, and Docker for each link."""
+        return {
+            name: value
+            for name, value in given.items()
+            if not (name.endswith("port") and str(value).startswith(_SERVICE_LINKS))
+        }
 
     @field_validator("api_key", "ingest_key")
     @classmethod
