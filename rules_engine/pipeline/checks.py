@@ -27,6 +27,10 @@ def check_rule(
     revision = compile_rule(rule, template)
     check_params("modelParams", revision.chat_params)
     catalog.chains.check(rule)
+    for parent in _test_parents(rule, catalog):
+        if not (old and parent.id in old.parents):  # A stored link must not stand in the way of a pause.
+            problem = f"{parent.name!r} belongs to a test, and changes or goes with it"
+            raise Invalid("dependsOnRuleIds", problem, "Depend on a rule of your own.")
     if (stored := catalog.connections.get(rule.connection_id)) is None:
         if old and old.connection_id == rule.connection_id:
             return revision
@@ -53,6 +57,10 @@ def rule_warnings(revision: Revision, catalog: Catalog, environ: Mapping[str, st
     ]
     if not revision.sources:
         found.append("The template has no {{variable}}, so the judge sees nothing of the span.")
+    found += [
+        f"The rule depends on {parent.name!r}, which belongs to a test. Depend on a rule of your own."
+        for parent in _test_parents(rule, catalog)
+    ]
     if rule.audit_rate and not catalog.chains.dependents(rule.id):
         found.append("auditRate has no effect until another rule depends on this one.")
     if (stored := catalog.connections.get(rule.connection_id)) is None:
@@ -69,3 +77,9 @@ def rule_warnings(revision: Revision, catalog: Catalog, environ: Mapping[str, st
         found.append(f"A choice passes when it is the template's cleanValue, which {outcome}.")
     instructions, _ = revision.question.question(dict.fromkeys(revision.question.variables, ""))
     return found + question_warnings(connection, decision.question(instructions))
+
+
+def _test_parents(rule: Rule, catalog: Catalog) -> list[Rule]:
+    """Those of a rule's parents that serve a monitoring test."""
+    parents = (catalog.rules[parent].rule for parent in rule.parents if parent in catalog.rules)
+    return [parent for parent in parents if parent.test_id]

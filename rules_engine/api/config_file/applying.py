@@ -144,6 +144,7 @@ class _Application:
         catalog = replace(current, templates={**current.templates, **templates})
         gone = self._rules.others if self._prune else {}
         wanted = {rule_id: revision for rule_id, revision in current.rules.items() if rule_id not in gone}
+        of_tests = {rule_id for rule_id, revision in current.rules.items() if revision.rule.test_id}
         for entry in self._rules.entries:
             old = current.rules[entry.id].rule if entry.id in current.rules else None
             with at(entry.place):
@@ -155,7 +156,8 @@ class _Application:
                     body.llm_connection_id = self._connections.resolve(connection, "llmConnectionId")
                 if parents := body.depends_on_rule_ids:
                     body.depends_on_rule_ids = [
-                        self._rules.resolve(name, f"dependsOnRuleIds[{n}]") for n, name in enumerate(parents)
+                        name if name in of_tests else self._rules.resolve(name, f"dependsOnRuleIds[{n}]")
+                        for n, name in enumerate(parents)
                     ]
                 rule = replace(body.as_rule(entry.id, catalog), created_at=old.created_at if old else 0.0)
                 wanted[entry.id] = compile_rule(rule, catalog.templates[rule.template_id])
@@ -188,12 +190,12 @@ class _Application:
 
     def _delete_others(self) -> None:
         editor = self._editor
-        for test_id in self._tests.others:
-            delete_test(editor, test_id)
         parents = {rule_id: editor.catalog.rules[rule_id].rule.parents for rule_id in self._rules.others}
         for rule_id in reversed(list(TopologicalSorter(parents).static_order())):
             if rule_id in parents:
                 editor.delete_rule(rule_id)
+        for test_id in self._tests.others:
+            delete_test(editor, test_id)
         for template_id in self._templates.others:
             editor.delete_template(template_id)
         for connection_id in self._connections.others:

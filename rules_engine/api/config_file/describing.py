@@ -152,7 +152,10 @@ def _by_name(rule: Fields, references: Mapping[str, Mapping[str, str]]) -> Field
     named = dict(rule)
     for field in _REFERENCES.keys() & rule.keys():
         names, value = references[_REFERENCES[field]], rule[field]
-        named[field] = [names[one] for one in value] if isinstance(value, list) else names.get(value, value)
+        # What a file has no name for, such as a deleted connection or a test's rule, keeps its id.
+        named[field] = (
+            [names.get(key, key) for key in value] if isinstance(value, list) else names.get(value, value)
+        )
     return named
 
 
