@@ -15,7 +15,7 @@ from rules_engine.store.answer_cache import AnswerCache, Kept
 from rules_engine.suites.asking import Asker
 from rules_engine.suites.criteria import Criterion
 from rules_engine.suites.datasets.dataset import Dataset
-from rules_engine.suites.datasets.row import Row
+from rules_engine.suites.datasets.row import Row, is_blank
 from rules_engine.suites.definition import Definition, Evaluator
 from rules_engine.suites.judging import Choice
 from rules_engine.suites.report import Judgement, Report, Tally, report_of
@@ -95,6 +95,8 @@ class DatasetRun:
         for position, criterion in enumerate(criteria):
             if missing := criterion.prompt.missing(state):
                 found[position] = Judgement("skipped", reason=f"No value for {', '.join(missing)}")
+            elif not self._variables and all(map(is_blank, state.values())):
+                found[position] = Judgement("skipped", reason="The row is blank")
             elif kept := cache.get(self.questions[position], digest):
                 found[position] = _as_judgement(kept)
         asked = [position for position in range(len(criteria)) if position not in found]

@@ -1,5 +1,7 @@
+import csv
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -118,3 +120,48 @@ def test_a_file_that_cannot_be_read_gets_its_cause(tmp_path, name):
 
     with pytest.raises(Invalid, match=re.escape(message)):
         read(tmp_path, name, content, "reply")
+
+
+@pytest.mark.parametrize("variables", [(), ("retrieval_context",)])
+def test_markdown_tables_in_cells_are_text(variables):
+    dataset = Dataset(Path(__file__).with_name("csv_markdown_tables.csv"), variables)
+
+    assert dataset.size == 8
+    assert all(row.value("retrieval_context").endswith("| Isle | 9 |") for row in dataset.rows())
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("inner", ",;\t|")
+@pytest.mark.parametrize(("rows", "lines"), [(1, 3), (2, 200), (80, 4)])
+@pytest.mark.parametrize("title", ["", "Replies of May\n\n"])
+def test_a_table_inside_a_cell_never_decides_the_separator(tmp_path, separator, inner, rows, lines, title):
+    cell = "\n".join([inner.join("abcde")] * lines)
+    with (path := tmp_path / "rows.csv").open("w", newline="") as file:
+        file.write(title)
+        csv.writer(file, delimiter=separator).writerows([["ask", "context"], *[["Why?", cell]] * rows])
+
+    assert [row.values for row in Dataset(path).rows()] == [{"ask": "Why?", "context": cell}] * rows
+
+
+@pytest.mark.parametrize(
+    ("variable", "name", "text"),
+    [
+        ("outputs.answer", "a.jsonl", '{"outputs": {"answer": "Hi"}}'),
+        ("outputs.answer", "a.jsonl", '{"outputs.answer": "Hi", "outputs": {"answer": "No"}}'),
+        ("outputs.final_answer", "a.json", '[{"Outputs": {"Final Answer": "Hi"}}]'),
+        ("run.choices.1.text", "a.jsonl", '{"run": {"choices": [{"text": "No"}, {"text": "Hi"}]}}'),
+        ("tags.llm.reply", "a.jsonl", '{"tags": {"llm.reply": "Hi"}}'),
+        ("outputs.answer", "a.csv", 'Export\nid,outputs\n1,"{""answer"": ""Hi""}"'),
+    ],
+)
+def test_a_placeholder_with_dots_finds_a_nested_value(tmp_path, variable, name, text):
+    (path := tmp_path / name).write_text(text)
+
+    assert [row.value(variable) for row in Dataset(path, [variable]).rows()] == ["Hi"]
+
+
+def test_a_misspelt_path_is_refused_with_the_right_one(tmp_path):
+    (path := tmp_path / "a.jsonl").write_text('{"outputs": {"answer": "Hi"}}')
+
+    with pytest.raises(Invalid, match=r"named outputs\.anwser.*outputs\.answer"):
+        Dataset(path, ["outputs.anwser"])

@@ -8,7 +8,7 @@ from typing import TextIO
 from rules_engine.errors import Invalid
 from rules_engine.rules.spelling import suggest
 from rules_engine.suites.datasets.json_rows import json_rows
-from rules_engine.suites.datasets.row import Row, plain_name
+from rules_engine.suites.datasets.row import Row
 from rules_engine.suites.datasets.table import Layout, find_layout, table_rows
 
 _TABLES = {".csv": ",", ".txt": "\t", ".tsv": "\t", ".tab": "\t"}
@@ -56,18 +56,18 @@ class Dataset:
                 yield from json_rows(file, lines=self._suffix in _JSON_LINES)
 
     def _check(self, variables: Collection[str]) -> int:
-        unseen, size = {plain_name(name): name for name in variables}, 0
+        unseen, size = list(variables), 0
         columns: dict[str, None] = {}
         for row in self.rows():
             size += 1
-            for name in map(plain_name, row.values if unseen else ()):
-                unseen.pop(name, None)
+            unseen = [name for name in unseen if not row.has(name)]
+            for name in row.names() if unseen else ():
                 if len(columns) < _MOST_COLUMNS_SHOWN:
                     columns[name[:60]] = None
         if not size:
             remedy = "A table needs a header, and rows below it." if self._suffix in _TABLES else ""
             raise Invalid(str(self.path), "has no rows", remedy)
-        for name in unseen.values():
+        for name in unseen:
             remedy = suggest(name, columns)
             if not remedy.startswith("Use"):
                 remedy += f" The columns are {', '.join(columns)}."

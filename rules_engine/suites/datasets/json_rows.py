@@ -81,7 +81,8 @@ def json_rows(file: TextIO, *, lines: bool) -> Iterator[Row]:
     """`lines` says that the file is named as JSON Lines, in which one object alone is a row for certain."""
     stream = _Stream(file)
     rows = _listed(stream) if stream.take("[") else _line_by_line(stream, lines)
-    return (row for row in rows if not all(map(is_blank, row.values.values())))
+    # With one column, a blank is a missing value, which counts against a test's coverage.
+    return (row for row in rows if len(row.values) == 1 or not all(map(is_blank, row.values.values())))
 
 
 def _listed(stream: _Stream) -> Iterator[Row]:

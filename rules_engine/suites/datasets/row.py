@@ -1,11 +1,13 @@
 """A row of a dataset, and how a placeholder finds its column."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 from unicodedata import normalize
+
+import orjson
 
 #: Of one cell of a table, or one row of JSON.
 MAX_CHARACTERS = 8_000_000
@@ -18,13 +20,51 @@ class Row:
     values: Mapping[str, Any]
 
     def value(self, variable: str) -> Any:
-        """None when the column is missing or blank."""
-        if variable in self.values:
-            found = self.values[variable]
-        else:
-            wanted = plain_name(variable)
-            found = next((value for name, value in self.values.items() if plain_name(name) == wanted), None)
+        """The value that a placeholder stands for. None when it is missing or blank."""
+        found = next(_matches(self.values, variable), None)
         return None if is_blank(found) else found
+
+    def has(self, variable: str) -> bool:
+        """Whether the row has a place for the placeholder, even a blank one."""
+        return any(True for _ in _matches(self.values, variable))
+
+    def names(self) -> Iterator[str]:
+        """The placeholders that would find something here: the columns, then the keys of objects in them."""
+        yield from map(plain_name, self.values)
+        for column, value in self.values.items():
+            if isinstance(inner := _opened(value), dict):
+                yield from (f"{plain_name(column)}.{plain_name(key)}" for key in inner)
+
+
+def splits(variable: str) -> Iterator[tuple[str, str]]:
+    """Each way to read a placeholder as a column and a path into it, the longest column first."""
+    parts = variable.split(".")
+    for size in range(len(parts), 0, -1):
+        yield ".".join(parts[:size]), ".".join(parts[size:])
+
+
+def _matches(values: Mapping[str, Any], variable: str) -> Iterator[Any]:
+    for column, path in splits(variable):
+        wanted = plain_name(column)
+        name = (
+            column if column in values else next((key for key in values if plain_name(key) == wanted), None)
+        )
+        if name is None:
+            continue
+        if not path:
+            yield values[name]
+        elif isinstance(inner := _opened(values[name]), dict):
+            yield from _matches(inner, path)
+        elif isinstance(inner, list):
+            yield from _matches({str(index): item for index, item in enumerate(inner)}, path)
+
+
+def _opened(value: Any) -> Any:
+    """A table holds a nested value as JSON text."""
+    try:
+        return orjson.loads(value) if isinstance(value, str) else value
+    except orjson.JSONDecodeError:
+        return value
 
 
 def is_blank(value: Any) -> bool:

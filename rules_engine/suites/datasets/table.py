@@ -10,7 +10,7 @@ from itertools import islice, pairwise
 from typing import TextIO
 
 from rules_engine.errors import Invalid
-from rules_engine.suites.datasets.row import MAX_CHARACTERS, Row, plain_name
+from rules_engine.suites.datasets.row import MAX_CHARACTERS, Row, plain_name, splits
 
 _SEPARATORS = ",\t;|"
 _STATED_SEPARATOR = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
@@ -38,7 +38,7 @@ def find_layout(
     stated = _STATED_SEPARATOR.fullmatch(file.readline(20))
     after = header_line - 1 if header_line else int(stated is not None)
     heads = {one: _head(file, one, after) for one in (stated[1] if stated else usual + _SEPARATORS)}
-    separator = max(heads, key=lambda one: _fit(heads[one]))
+    separator = max(heads, key=lambda each: (_most_named(heads[each], variables), _fit(heads[each])))
     if not (head := heads[separator]):
         return None
     line, cells = head[0] if header_line else _header(head, variables)
@@ -53,7 +53,8 @@ def table_rows(file: TextIO, layout: Layout) -> Iterator[Row]:
     """A first column with no name is an index, and is left out. So is a header that is repeated."""
     columns = layout.columns
     unnamed = [position for position, name in enumerate(columns) if position and not name]
-    for line, cells in _records(file, layout.separator, layout.header_line, strict=True):
+    records = _records(file, layout.separator, layout.header_line, strict=True, blanks=len(columns) == 1)
+    for line, cells in records:
         if len(columns) > 1 and tuple(cells) == columns:
             continue
         if len(columns) > len(cells) == 1:
@@ -70,15 +71,18 @@ def table_rows(file: TextIO, layout: Layout) -> Iterator[Row]:
         yield Row(f"line {line}", {name: cell for name, cell in zip(columns, cells, strict=False) if name})
 
 
-def _records(file: TextIO, separator: str, after: int, *, strict: bool) -> Iterator[_Record]:
-    """Those that are not empty, and start after a line."""
+def _records(
+    file: TextIO, separator: str, after: int, *, strict: bool, blanks: bool = False
+) -> Iterator[_Record]:
+    """The rows after a line that are not empty. `blanks` keeps a lone blank cell, which is written `""`."""
     csv.field_size_limit(MAX_CHARACTERS)
     file.seek(0)
     reader = csv.reader(file, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
     line = 1
     try:
         for record in reader:
-            if line > after and any(cells := [cell.strip() for cell in record]):
+            cells = [cell.strip() for cell in record]
+            if line > after and (any(cells) or (blanks and record == [""])):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -98,19 +102,35 @@ def _head(file: TextIO, separator: str, after: int) -> list[_Record]:
     return head
 
 
-def _fit(head: list[_Record]) -> tuple[int, int]:
-    """How many rows a separator cuts alike, and into how many cells. Cutting half or fewer is no fit."""
-    widths = Counter(len(cells) for _, cells in head if len(cells) > 1)
-    if not widths or (len(head[0][1]) == 1 and widths.total() * 2 <= len(head)):
+def _fit(head: list[_Record]) -> tuple[float, int]:
+    """The share of the lines that a separator cuts alike, and into how many cells.
+
+    Lines count, not rows: a wrong separator makes a row of each line in a quoted cell, such as a Markdown
+    table's. Cutting half of the rows or fewer is no fit.
+    """
+    cut = sum(len(cells) > 1 for _, cells in head)
+    if not cut or (len(head[0][1]) == 1 and cut * 2 <= len(head)):
         return 0, 0
-    return max((rows, width) for width, rows in widths.items())
+    lines: Counter[int] = Counter()
+    for _, cells in head:
+        lines[len(cells)] += 1 + sum(cell.count("\n") for cell in cells)
+    return max((count / lines.total(), width) for width, count in lines.items() if width > 1)
+
+
+def _named(cells: list[str], variables: Collection[str]) -> int:
+    """How many of the placeholders would find their column, were these cells the header."""
+    names = set(map(plain_name, cells))
+    return sum(any(plain_name(column) in names for column, _ in splits(name)) for name in set(variables))
+
+
+def _most_named(head: list[_Record], variables: Collection[str]) -> int:
+    return max((_named(cells, variables) for _, cells in head), default=0)
 
 
 def _header(head: list[_Record], variables: Collection[str]) -> _Record:
     """The first row that names the most placeholders or, with none, that names every column in use."""
-    wanted = set(map(plain_name, variables))
-    naming = max(head, key=lambda record: len(wanted.intersection(map(plain_name, record[1]))))
-    if wanted.intersection(map(plain_name, naming[1])):
+    naming = max(head, key=lambda record: _named(record[1], variables))
+    if _named(naming[1], variables):
         return naming
     if not _fit(head)[0]:
         return head[0]
