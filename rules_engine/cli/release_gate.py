@@ -65,10 +65,15 @@ def gate(options: Options) -> int:
         _tell("Interrupted. The verdicts so far are kept: run the command again, without --fresh, to go on.")
         return 128 + interrupt.signal_number
     reports = [entry if isinstance(entry, Report) else next(finished) for entry in entries]
+    if options.strict:
+        reports = [report.strictly() for report in reports]
     if options.as_json:
         print(json.dumps({"tests": [report.model_dump() for report in reports]}, indent=2))
     else:
         _print(reports)
+    for report in reports:
+        if report.coverage_warning and report.status_message != report.coverage_warning:
+            _tell(f"Warning: {report.name}: {report.coverage_warning}", "yellow")
     if options.junit:
         _write(options.junit, junit(reports, options.tests.name))
     statuses = {report.status for report in reports if report.run} or {"skipped"}

@@ -22,7 +22,10 @@ def run_tests(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
     junit: Annotated[Path | None, typer.Option(help="Also write JUnit XML to this file.")] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail when a test is skipped.")] = False,
+    strict: Annotated[
+        bool,
+        typer.Option("--strict", help="Fail when a test is skipped, or under 90% of its rows are judged."),
+    ] = False,
     cache: Annotated[Path, typer.Option(help="The folder that keeps verdicts between runs.")] = Path(
         ".spanjudge"
     ),

@@ -13,6 +13,10 @@ from rules_engine.suites.definition import Definition, Threshold
 from rules_engine.suites.judging import Choice, Source
 
 WORST_ROWS = 5
+#: A result that rests on a smaller share of the sampled rows gets a warning.
+MIN_COVERAGE = 0.9
+#: Unrounded, the mean of a hundred times 0.95 misses a threshold of 0.95.
+_MEAN_DIGITS = 9
 
 Status = Literal["running", "passing", "failing", "skipped", "error"]
 Fate = Literal["judged", "declined", "skipped", "failed"]
@@ -141,6 +145,8 @@ class Report(Counts):
     run: bool = True
     rows: int = 0
     sampled: int = 0
+    #: The least share of the sampled rows that a threshold rests on. None when nothing was measured.
+    coverage: float | None = None
     measurements: dict[str, float] = Field(default_factory=dict)
     #: 95%, by measurement.
     intervals: dict[str, Bounds] = Field(default_factory=dict)
@@ -152,6 +158,24 @@ class Report(Counts):
     #: Why rows were left out or cut short, with the first of each kind.
     notes: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
+
+    @property
+    def coverage_warning(self) -> str:
+        """Empty unless the test passed or failed on too few of its rows."""
+        if (
+            self.coverage is None
+            or self.coverage >= MIN_COVERAGE
+            or self.status not in ("passing", "failing")
+        ):
+            return ""
+        judged = f"{round(self.coverage * self.sampled):,} of {rows_of(self.sampled)}"
+        return f"Only {judged} got a verdict. A coverage under {MIN_COVERAGE:.0%} says little about the rest."
+
+    def strictly(self) -> "Report":
+        """The same report, but failing if it passed on too few of its rows."""
+        if self.status != "passing" or not self.coverage_warning:
+            return self
+        return self.model_copy(update={"status": "failing", "status_message": self.coverage_warning})
 
 
 def report_of(test: Definition, tally: Tally, choice: Choice, environ: Mapping[str, str]) -> Report:
@@ -165,17 +189,18 @@ def report_of(test: Definition, tally: Tally, choice: Choice, environ: Mapping[s
             )
         for name, found in ((f"criteria{position}PassRate", rate), (f"criteria{position}MeanScore", mean)):
             if found:
-                # Unrounded, the mean of a hundred times 0.95 misses a threshold of 0.95.
-                measurements[name] = found.value if found is rate else round(found.value, 9)
+                measurements[name] = found.value if found is rate else round(found.value, _MEAN_DIGITS)
                 intervals[name] = Bounds(low=found.low, high=found.high)
     status, message = _status(test, tally, measurements)
     if choice.connection is None and not tally.sampled:
         message = choice.description
-    return Report(
+    least_judged = min(tallies[threshold.position].judged for threshold in test.thresholds)
+    report = Report(
         name=test.name,
         status=status,
         status_message=message,
         **tally.model_dump(include={*Counts.model_fields, "rows", "sampled"}),
+        coverage=least_judged / tally.sampled if measurements else None,
         measurements=measurements,
         intervals=intervals,
         thresholds=[
@@ -193,14 +218,23 @@ def report_of(test: Definition, tally: Tally, choice: Choice, environ: Mapping[s
         ],
         judge=JudgeUsed.of(choice, test, environ),
         cost_usd=tally.cost_usd,
-        notes=_left_out(tally),
+        notes=_left_out(tally, status),
         warnings=[*test.warnings, *choice.warnings(test)],
     )
+    if report.coverage_warning:
+        report.warnings.append(report.coverage_warning)
+    return report
 
 
 def _status(test: Definition, tally: Tally, measurements: dict[str, float]) -> tuple[Status, str]:
     if not tally.sampled:
         return "skipped", "The sample took no row." if tally.rows else "There was nothing to judge."
+    measured = [threshold for threshold in test.thresholds if threshold.measurement in measurements]
+    if missed := [threshold for threshold in measured if not _could_hold(test, threshold, tally)]:
+        message = _comparisons(test, missed, measurements)
+        if tally.failed:
+            message += f" The judge failed on {rows_of(tally.failed)}, which could not change that."
+        return "failing", message
     if tally.failed:
         counted = f"{tally.failed:,} of {rows_of(tally.sampled)}"
         return "error", f"The judge failed on {counted}: {tally.reasons['failed']}"
@@ -209,9 +243,24 @@ def _status(test: Definition, tally: Tally, measurements: dict[str, float]) -> t
             fate = "declined" if tally.criteria[threshold.position].declined else "skipped"
             label = test.criteria[threshold.position].label
             return "error", f"No row was judged on {label}. The first was {fate}: {tally.reasons[fate]}"
-    missed = [one for one in test.thresholds if not one.holds(measurements[one.measurement])]
-    sentences = (_compared(test, one, measurements[one.measurement]) for one in missed or test.thresholds)
-    return "failing" if missed else "passing", " ".join(sentences)
+    return "passing", _comparisons(test, test.thresholds, measurements)
+
+
+def _could_hold(test: Definition, threshold: Threshold, tally: Tally) -> bool:
+    """Whether any answers for the rows on which the judge failed would meet the threshold."""
+    criterion, counts = test.criteria[threshold.position], tally.criteria[threshold.position]
+    rows = tally.sampled - counts.declined - counts.skipped if tally.failed else counts.judged
+    unanswered = rows - counts.judged
+    if criterion.kind == "score" and threshold.measurement.endswith("MeanScore"):
+        ends = (criterion.lowest, criterion.highest)
+        low, high = (round((counts.total + unanswered * end) / rows, _MEAN_DIGITS) for end in ends)
+    else:
+        low, high = counts.passed / rows, (counts.passed + unanswered) / rows
+    return threshold.holds(low) or threshold.holds(high) or low < threshold.value < high
+
+
+def _comparisons(test: Definition, thresholds: Sequence[Threshold], measurements: dict[str, float]) -> str:
+    return " ".join(_compared(test, each, measurements[each.measurement]) for each in thresholds)
 
 
 def _compared(test: Definition, threshold: Threshold, measured: float) -> str:
@@ -225,11 +274,12 @@ def rows_of(count: int) -> str:
     return f"{count:,} row{'' if count == 1 else 's'}"
 
 
-def _left_out(tally: Tally) -> list[str]:
+def _left_out(tally: Tally, status: Status) -> list[str]:
+    """Notes on the rows that were not judged whole. An error's own message covers those that failed."""
     found = [
         f"Left out as {fate}: {rows_of(count)}. The first: {tally.reasons[fate]}"
-        for fate, count in (("declined", tally.declined), ("skipped", tally.skipped))
-        if count and tally.judged
+        for fate in ("declined", "skipped", "failed")
+        if (count := getattr(tally, fate)) and tally.judged and (fate != "failed" or status != "error")
     ]
     if tally.truncated:
         found.append(f"The judge saw only part of {rows_of(tally.truncated)}.")

@@ -88,12 +88,14 @@ def _announce(tx: Tx, runtime: Runtime, stored: StoredTest, result: ResultRow, r
     if failing == stored.row.failing:
         return
     text = f"The test {stored.name!r} is {'failing' if failing else 'passing again'}. {report.status_message}"
+    if report.coverage_warning:
+        text += f" {report.coverage_warning}"
     details = {
         "testId": stored.id,
         "resultId": result.id,
         "windowStart": datetime.fromtimestamp(result.window_start, UTC).isoformat(),
         "windowEnd": datetime.fromtimestamp(result.window_end, UTC).isoformat(),
-        **report.model_dump(include={"name", "status", "judged", "declined", "measurements"}),
+        **report.model_dump(include={"name", "status", "judged", "declined", "coverage", "measurements"}),
     }
     runtime.hooks.notify(tx, Notice(f"test.{report.status}", text, details))
 

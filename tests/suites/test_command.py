@@ -278,3 +278,80 @@ def test_the_local_judge_finds_the_examples_stray_reply(tmp_path):
     result = json.loads(ran.stdout)["tests"][0]
     assert (result["judged"], result["criteria"][0]["worst"][0]["row"]) == (12, "line 11")
     assert ran.returncode == {"passing": 0, "failing": 1}[result["status"]]
+
+
+@pytest.mark.parametrize("left_out", [" ", None, "refuse"])
+def test_a_pass_on_few_rows_is_a_warning_and_fails_when_strict(project, left_out):
+    project.tests(document("Is {{reply}} kind?"))
+    project.replies(*[left_out] * 97, "a", "b", "c")
+
+    assert project.run() == 0
+    assert "Warning: gate: Only 3 of 100 rows got a verdict" in project.err
+
+    result = project.result("--strict", "--junit", "junit.xml", code=1)
+    assert (result["status"], result["coverage"]) == ("failing", 0.03)
+    assert "Only 3 of 100 rows" in ElementTree.parse("junit.xml").find(".//failure").get("message")
+
+
+def test_coverage_is_of_the_sample_and_of_each_thresholds_own_criterion(project):
+    project.tests(document("Is {{reply}} kind?"))
+    project.replies(*"abcdefghi", "")
+    assert project.result("--strict")["warnings"] == []
+
+    project.tests(document("Is {{id}} kind?", evaluator={"sample": {"limit": 2}}))
+    assert project.result("--strict")["coverage"] == 1
+
+    checks = [("criteria0PassRate", ">", 0.5), ("criteria1PassRate", ">", 0.5)]
+    project.tests(document("Is {{id}} kind?", "Is {{reply}} kind?", checks=checks))
+    project.replies("a", "")
+    assert project.result("--strict", code=1)["coverage"] == 0.5
+
+
+@pytest.mark.parametrize("criterion", ["Is {{reply}} kind?", "Is it kind?"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("one.csv", 'reply\nHi\n""\n""\n\n'), ("one.jsonl", '{"reply": "Hi"}{"reply": ""}{"reply": null}')],
+)
+def test_a_blank_in_a_dataset_of_one_column_counts_against_coverage(project, criterion, name, text):
+    project.tests(document(criterion))
+    Path(name).write_text(text)
+
+    result = project.result("--data", name, "--strict", code=1)
+
+    assert (result["judged"], result["skipped"]) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("check", "code"),
+    [
+        (("criteria0PassRate", ">=", 0.9), 1),
+        (("criteria0PassRate", ">", 0.75), 1),
+        (("criteria0PassRate", ">=", 0.75), 3),
+        (("criteria0PassRate", "<", 0.5), 1),
+        (("criteria0PassRate", "<=", 0.5), 3),
+        (("criteria0PassRate", "is", 0.6), 3),
+        (("criteria0PassRate", "is", 1), 1),
+        (("criteria1MeanScore", ">", 2.75), 1),
+        (("criteria1MeanScore", ">", 2.7), 3),
+        (("criteria1MeanScore", "<", 1.75), 1),
+    ],
+)
+def test_a_failure_stands_where_the_rows_that_the_judge_failed_on_could_not_change_it(
+    project, judge, check, code
+):
+    scale = {"criteria": "How rude?", "kind": "score", "rangeMin": 1, "rangeMax": 5, "threshold": 2}
+    project.tests(document("Good?", scale, checks=[check]))
+    project.replies("p=0.9 at=1", "p=0.8 at=1", "p=0.1 at=1", "broken")
+    judge.fail = lambda call: faults.raw(500) if "broken" in str(call.body) else None
+
+    result = project.result("--retries", 0, code=code)
+
+    assert (result["failed"], "could not change" in result["statusMessage"]) == (1, code == 1)
+
+
+def test_a_placeholder_with_dots_gives_the_judge_the_nested_value(project, judge):
+    project.tests(document("Is {{outputs.answer}} kind?"))
+    Path("rows.jsonl").write_text('{"outputs": {"answer": "Hi", "other": 1}}\n{"outputs": null}')
+
+    assert project.result()["skipped"] == 1
+    assert [call.body["state"] for call in judge.requests] == [{"outputs.answer": "Hi"}]

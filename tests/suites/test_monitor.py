@@ -310,3 +310,50 @@ def test_what_a_server_cannot_run_is_refused_by_its_field(server, judge, change,
     server.connection(judge, "openai", name="chatty")
 
     assert server.post("/tests", document(**change), status=400)["errors"][0]["field"] == field
+
+
+def test_a_window_fails_despite_an_error_that_could_not_change_it(monitor, judge):
+    judge.fail = lambda call: faults.raw(400) if "broken" in str(call.body) else None
+    monitor.send(*past("p=0.9", "p=0.8", "p=0.1", "broken"))
+    test = monitor.post("/tests", document(checks=[("criteria0PassRate", ">=", 0.9)]))
+
+    [result] = results(monitor, test)
+
+    assert (result["status"], result["failed"]) == ("failing", 1)
+    assert monitor.get(f"/tests/{test['id']}")["failing"]
+
+
+def test_a_window_that_passes_on_few_spans_says_so(monitor):
+    monitor.send(*past("p=0.9", "refuse", "refuse"))
+    test = monitor.post("/tests", document())
+
+    [result] = results(monitor, test)
+
+    assert (result["status"], result["coverage"]) == ("passing", 1 / 3)
+    assert "Only 1 of 3 rows" in result["warnings"][0]
+    assert "Only 1 of 3 rows" in monitor.http.get(f"/tests/{test['id']}").text
+
+
+def test_a_rule_cannot_come_to_depend_on_a_tests_rule_and_a_stored_link_still_exports(monitor, monkeypatch):
+    monitor.send(*past("p=0.9"))
+    test = monitor.post("/tests", document())
+    results(monitor, test)
+    link = {"dependsOnRuleIds": test["ruleIds"]}
+    rule = monitor.rule(monitor.get("/llm-connections")["data"][0])
+    assert "belongs to a test" in monitor.patch(f"/evaluation-rules/{rule['id']}", link, 400)["message"]
+    exported = monitor.get("/configuration")
+    exported["rules"][0] |= link
+    exported["connections"][0]["apiKey"] = ""
+    assert "belongs to a test" in monitor.post("/configuration/apply", exported, 400)["message"]
+
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr("rules_engine.pipeline.checks._test_parents", lambda rule, catalog: [])
+        monitor.change(rule, **link)
+
+    assert "belongs to a test" in monitor.change(rule, enabled=False)["warnings"][0]
+    exported = monitor.get("/configuration")
+    assert exported["rules"][0]["dependsOnRuleIds"] == test["ruleIds"]
+    exported["connections"][0]["apiKey"] = ""
+    assert monitor.post("/configuration/apply", exported, 200)["changes"] == []
+    emptied = {**exported, "rules": [], "tests": []}
+    assert len(monitor.call("POST", "/configuration/apply", emptied, status=200, prune=True)["changes"]) == 2
