@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from rules_engine.api.wire import App, Body, Listed, Name, NewBody, Reply, moment, new_id, required
+from rules_engine.api.wire import App, Body, Listed, Name, NewBody, Reply, ViaOodle, moment, new_id, required
 from rules_engine.errors import Invalid, NotFound
 from rules_engine.pipeline.checks import rule_warnings
 from rules_engine.pipeline.editing import Editor
@@ -57,6 +57,15 @@ class RuleChange(Body):
     )
     depends_on_rule_ids: Annotated[list[Name], Field(max_length=100)] | None = None
     audit_rate: float | None = Field(None, description="The share of sure verdicts that dependents see too")
+
+    def default_zero_rate(self) -> list[str]:
+        """Reads a rate of 0, which Terraform sends when none is set, as the default. Gives the warning."""
+        if self.sampling_rate != 0:
+            return []
+        self.sampling_rate = 1.0
+        return [
+            "samplingRate 0 is read as not set, so all matches are judged. To judge none, pause the rule."
+        ]
 
     def applied_to(self, rule: Rule) -> Rule:
         """Terraform sends empty text for what is not set, so that changes nothing."""
@@ -168,12 +177,16 @@ async def list_rules(
 
 
 @router.post("", status_code=201)
-async def create_rule(app: App, body: NewRule) -> RuleOut:
+async def create_rule(app: App, body: NewRule, via_oodle: ViaOodle = False) -> RuleOut:
+    warnings = body.default_zero_rate() if via_oodle else []
+
     def create(editor: Editor) -> RuleOut:
         saved = editor.save_rule(body.as_rule(new_id(body.id, editor.catalog.rules), editor.catalog))
         return RuleOut.of(saved, editor.catalog, app.runtime.environ)
 
-    return await app.edit(create)
+    created = await app.edit(create)
+    created.warnings += warnings
+    return created
 
 
 @router.get("/{rule_id}")
@@ -183,14 +196,17 @@ async def get_rule(app: App, rule_id: str) -> JoinedRuleOut:
 
 
 @router.patch("/{rule_id}")
-async def update_rule(app: App, rule_id: str, body: RuleChange) -> RuleOut:
+async def update_rule(app: App, rule_id: str, body: RuleChange, via_oodle: ViaOodle = False) -> RuleOut:
     """Changes the fields that are sent. `enabled` pauses and resumes."""
+    warnings = body.default_zero_rate() if via_oodle else []
 
     def update(editor: Editor) -> RuleOut:
         saved = editor.save_rule(body.applied_to(_users_own(editor.catalog, rule_id)))
         return RuleOut.of(saved, editor.catalog, app.runtime.environ)
 
-    return await app.edit(update)
+    updated = await app.edit(update)
+    updated.warnings += warnings
+    return updated
 
 
 @router.delete("/{rule_id}", status_code=204)

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from rules_engine.api.wire import (
     App,
@@ -15,6 +15,7 @@ from rules_engine.api.wire import (
     Page,
     Paged,
     Reply,
+    ViaOodle,
     moment,
     new_id,
     paging,
@@ -39,7 +40,8 @@ _SAME_NAME = (
     "scope",
 )
 _FIELDS = {name: name for name in (*_SAME_NAME, "model_params", "output_schema")} | {
-    "default_mapping": "mapping"
+    "default_mapping": "mapping",
+    "vars": "listed_variables",
 }
 
 
@@ -55,15 +57,26 @@ class TemplateChange(Body):
     output_schema: Any = None
     default_mapping: dict[str, str] | None = Field(None, description="Sources for unmapped variables")
     scope: Scope | None = Field(None, description="The scope of a rule that names none")
+    vars: list[str] | None = Field(None, description="Only stored and echoed. By default, the prompt's")
 
-    def applied_to(self, template: Template) -> Template:
+    @field_validator("vars", mode="before")
+    @classmethod
+    def _names_or_nothing(cls, written: Any) -> Any:
+        return (
+            written if isinstance(written, list) and all(isinstance(name, str) for name in written) else None
+        )
+
+    def applied_to(self, template: Template, *, via_oodle: bool = False) -> Template:
+        """A prompt that comes without `vars` drops the stored ones. Terraform then expects none back."""
         changes = self.sent(_FIELDS, clearable=("model_params", "output_schema"))
+        if self.prompt and self.vars is None:
+            changes["listed_variables"] = [] if via_oodle else None
         kept = {name for name in ("name", "prompt", "score_type") if changes.get(name) == ""}
         return replace(template, **{name: value for name, value in changes.items() if name not in kept})
 
 
 class NewTemplate(TemplateChange, NewBody):
-    response_only = ("vars", "version", "category", "model", "managed")
+    response_only = ("version", "category", "model", "managed")
     id: str | None = None
     type: str = "llm"
     source_code: str | None = None
@@ -71,14 +84,15 @@ class NewTemplate(TemplateChange, NewBody):
     params: list[Any] | None = None
     library_pins: dict[str, Any] | None = None
 
-    def as_template(self, template_id: str) -> Template:
+    def as_template(self, template_id: str, *, via_oodle: bool = False) -> Template:
         check_type(self.type)
         if self.source_code or self.params or self.library_pins:
             raise Invalid(
                 "sourceCode", "code templates are not supported", "Send a prompt, without code or params."
             )
         return self.applied_to(
-            Template(template_id, required(self.name, "name", "Give the template a name."), "")
+            Template(template_id, required(self.name, "name", "Give the template a name."), ""),
+            via_oodle=via_oodle,
         )
 
 
@@ -104,14 +118,16 @@ class TemplateOut(Reply):
 
     @classmethod
     def of(cls, template: Template) -> "TemplateOut":
+        fields = {theirs: getattr(template, ours) for theirs, ours in _FIELDS.items()}
+        if template.listed_variables is None:
+            fields["vars"] = list(template.variables)
         return cls(
             id=template.id,
             managed=template.managed,
-            vars=list(template.variables),
             category=template.category,
             version=template.version,
             created_at=moment(template.created_at),
-            **{theirs: getattr(template, ours) for theirs, ours in _FIELDS.items()},
+            **fields,
         )
 
 
@@ -133,9 +149,10 @@ async def list_templates(app: App, page: Annotated[Page, paging(200)]) -> Templa
 
 
 @router.post("", status_code=201)
-async def create_template(app: App, body: NewTemplate) -> TemplateOut:
+async def create_template(app: App, body: NewTemplate, via_oodle: ViaOodle = False) -> TemplateOut:
     def create(editor: Editor) -> Template:
-        return editor.save_template(body.as_template(new_id(body.id, editor.catalog.templates)))
+        template_id = new_id(body.id, editor.catalog.templates)
+        return editor.save_template(body.as_template(template_id, via_oodle=via_oodle))
 
     return TemplateOut.of(await app.edit(create))
 
@@ -146,9 +163,13 @@ async def get_template(app: App, template_id: str) -> TemplateOut:
 
 
 @router.patch("/{template_id}")
-async def update_template(app: App, template_id: str, body: TemplateChange) -> TemplateOut:
+async def update_template(
+    app: App, template_id: str, body: TemplateChange, via_oodle: ViaOodle = False
+) -> TemplateOut:
     saved = await app.edit(
-        lambda editor: editor.save_template(body.applied_to(editor.catalog.template(template_id)))
+        lambda editor: editor.save_template(
+            body.applied_to(editor.catalog.template(template_id), via_oodle=via_oodle)
+        )
     )
     return TemplateOut.of(saved)
 

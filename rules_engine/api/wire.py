@@ -123,6 +123,12 @@ async def _pipeline(request: Request) -> Pipeline:
     return pipeline
 
 
+async def _under_oodles_path(request: Request) -> bool:
+    return bool(request.scope.get("raw_path", b"").startswith(b"/v1/api/instance/"))
+
+
+#: Whether the request came under Oodle's base path, as those of its Terraform provider do.
+ViaOodle = Annotated[bool, Depends(_under_oodles_path)]
 App = Annotated[Pipeline, Depends(_pipeline)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)]
 Id = Annotated[str, StringConstraints(max_length=200), AfterValidator(lambda text: _lower_if_hex(text))]

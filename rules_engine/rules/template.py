@@ -38,6 +38,8 @@ class Template:
     category: str = ""
     version: int = 1
     created_at: float = 0.0
+    #: The variables as a client listed them. Only stored and echoed: the prompt says which there are.
+    listed_variables: list[str] | None = None
 
     @property
     def managed(self) -> bool:

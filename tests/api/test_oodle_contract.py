@@ -134,3 +134,31 @@ def test_an_error_has_both_shapes_and_names_dependents(server, connection):
     )
     assert body["errors"][0]["message"] == body["message"]
     assert server.delete(f"/eval-templates/{template['id']}", 409)["dependents"][0]["id"] == parent["id"]
+
+
+def test_terraform_gets_its_vars_back_as_it_sent_them(server):
+    def saved(method, path="", **fields):
+        body = {"name": "t", "type": "llm", "prompt": "{{query}} {{generation}}", **fields}
+        template = server.http.request(method, f"{OODLE}/eval-templates{path}", json=body).json()
+        assert server.get(f"/eval-templates/{template['id']}")["vars"] == template["vars"]
+        return template
+
+    listed = ["generation", "unused", "query"]
+    template = saved("POST", vars=listed)
+    path = f"/{template['id']}"
+
+    assert template["vars"] == server.patch(f"/eval-templates{path}", {"name": "u"})["vars"] == listed
+    assert saved("PATCH", path, vars=["query"])["vars"] == ["query"]
+    assert saved("PATCH", path)["vars"] == saved("POST")["vars"] == []
+    assert server.patch(f"/eval-templates{path}", {"prompt": "{{context}}"})["vars"] == ["context"]
+
+
+def test_under_oodles_base_path_a_sampling_rate_of_zero_is_the_default(server, connection):
+    body = {"name": "r", "evaluatorId": RELEVANCE, "llmConnectionId": connection["id"], "samplingRate": 0}
+    created = server.http.post(f"{OODLE}/evaluation-rules", json=body).json()
+    updated = server.http.patch(f"{OODLE}/evaluation-rules/{created['id']}", json=body).json()
+
+    for rule in (created, updated):
+        assert rule["samplingRate"] == 1
+        assert "samplingRate 0" in rule["warnings"][0]
+    server.post("/evaluation-rules", body, 400)
