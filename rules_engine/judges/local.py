@@ -2,7 +2,7 @@
 
 The model lives in a child process, one for each model. Loading it holds the interpreter's lock for
 seconds and a download cannot be interrupted, so a thread would stall the event loop and delay shutdown.
-The child ends when its input closes, which happens however this process ends.
+The child ends when its input closes: once the model has been idle, or however this process ends.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import Future
 from contextlib import suppress
 from importlib.util import find_spec
@@ -24,6 +25,8 @@ from rules_engine.rules.questions import Answer, DecisionAnswer, Declined, Quest
 from rules_engine.spans.text import clean_text
 
 DEFAULT_MODEL = "google/flan-t5-base"
+#: A model that gets no call for this long gives its memory back.
+IDLE_SECONDS = 300.0
 
 _LIBRARIES = ("ctranslate2", "huggingface_hub", "safetensors", "tokenizers")
 #: Far more than the model reads. It keeps a huge field from being piped and tokenized whole.
@@ -71,7 +74,7 @@ class LocalJudge:
         return Reply(tuple(answers), usage, json.dumps(results))
 
     async def close(self) -> None:
-        """The model stays loaded, since other connections share it."""
+        """Does nothing: other connections share the model, which is unloaded when idle."""
 
 
 def prepare(model: str = DEFAULT_MODEL) -> None:
@@ -107,6 +110,7 @@ class _Worker:
         # A running future cannot be cancelled, so one caller that gives up does not fail the others.
         self.ready.set_running_or_notify_cancel()
         self.failure: JudgeError | None = None
+        self.wanted_at = time.monotonic()
         self._model = model
         self._calls: queue.SimpleQueue[tuple[Message, Future[Message]]] = queue.SimpleQueue()
         threading.Thread(target=self._run, name="local-judge", daemon=True).start()
@@ -127,8 +131,8 @@ class _Worker:
                 assert process.stdin is not None and process.stdout is not None
                 _exchange(process.stdin, process.stdout, {"model": self._model})
                 self.ready.set_result(None)
-                while True:
-                    body, waiting = self._calls.get()
+                while call := self._next_call():
+                    body, waiting = call
                     if waiting.set_running_or_notify_cancel():
                         waiting.set_result(_exchange(process.stdin, process.stdout, body))
         except JudgeError as error:
@@ -137,14 +141,30 @@ class _Worker:
             pass
         finally:
             with _lock:
-                self.failure = failure
-                del _workers[self._model]
-            waiting.set_exception(failure)
+                self._retire(failure)
+            if not waiting.done():
+                waiting.set_exception(failure)
             with suppress(queue.Empty):
                 while True:
                     _, waiting = self._calls.get_nowait()
                     if waiting.set_running_or_notify_cancel():
                         waiting.set_exception(TryLater(str(failure)))
+
+    def _next_call(self) -> tuple[Message, Future[Message]] | None:
+        """None once the model has been idle for long enough. Later calls then start another process."""
+        while True:
+            with suppress(queue.Empty):
+                return self._calls.get(timeout=IDLE_SECONDS)
+            with _lock:
+                # A caller may have taken this worker just now, and not yet have sent its call.
+                if self._calls.empty() and time.monotonic() - self.wanted_at >= IDLE_SECONDS:
+                    self._retire(TryLater("the local model was unloaded, and is being loaded again"))
+                    return None
+
+    def _retire(self, failure: JudgeError) -> None:
+        if self.failure is None:
+            self.failure = failure
+            del _workers[self._model]
 
 
 _lock = threading.Lock()
@@ -155,6 +175,7 @@ def _worker(model: str) -> _Worker:
     with _lock:
         if model not in _workers:
             _workers[model] = _Worker(model)
+        _workers[model].wanted_at = time.monotonic()
         return _workers[model]
 
 

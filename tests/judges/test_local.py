@@ -11,6 +11,7 @@ from rules_engine.judges.local_prompt import fair_shares
 from rules_engine.judges.providers import open_judge, question_warnings
 from rules_engine.rules.questions import Declined, Question
 from tests.judges.calls import CHOICE, NOUL, SCALE, connection, decision
+from tests.servers import eventually
 
 RELEVANT = Question("Does `generation` answer `query`?")
 QUERY = "What is the capital of France?"
@@ -105,6 +106,15 @@ def test_a_folder_answers_every_kind_of_question(tiny):
     cut = ask(model=tiny, generation="Hello " * 1_000_000)
     assert (cut.answers[0].truncated, cut.answers[0].reliable, cut.usage.input_tokens) == (True, False, 512)
     assert not ask(model=tiny, generation="你好 \ud83d").answers[0].reliable
+
+
+def test_an_idle_model_ends_its_process_and_is_loaded_again_when_asked(tiny, monkeypatch):
+    processes, start = [], local._start
+    monkeypatch.setattr(local, "_start", lambda: processes.append(start()) or processes[-1])
+    monkeypatch.setattr(local, "IDLE_SECONDS", 2)
+    first = ask(model=tiny)
+    eventually(lambda: processes[0].returncode is not None)
+    assert (ask(model=tiny).answers, len(processes)) == (first.answers, 2)
 
 
 def test_a_model_that_cannot_work_is_refused_and_can_be_mended(tiny, tmp_path):
