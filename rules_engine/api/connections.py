@@ -14,6 +14,7 @@ from rules_engine.errors import Invalid
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.judge import JudgeError
 from rules_engine.judges.providers import PROVIDERS, check_connection, endpoint, key_source
+from rules_engine.judges.url_secrets import masked, secrets_in, with_stored_secrets
 from rules_engine.judges.urls import origin
 from rules_engine.pipeline.editing import Editor
 from rules_engine.rules.questions import Declined, Unreadable
@@ -45,7 +46,7 @@ class ConnectionChange(Body):
     name: Name | None = None
     provider: str | None = Field(None, description=", ".join(PROVIDERS))
     api_key: str | None = Field(None, repr=False, description="Empty keeps the stored key")
-    base_url: str | None = Field(None, max_length=2000)
+    base_url: str | None = Field(None, max_length=2000, repr=False)
     default_model: Name | None = None
     custom_models: list[str] | None = None
     enable_default_models: bool | None = None
@@ -66,6 +67,7 @@ class ConnectionChange(Body):
         }
         if changes.get("custom_models") is not None:
             changes["custom_models"] = tuple(changes["custom_models"])
+        changes["base_url"] = with_stored_secrets(changes.get("base_url", old.base_url), old.base_url)
         new = replace(old, **changes)
         check_connection(new, environ)
         if origin(endpoint(new, environ)) != origin(endpoint(old, environ)):
@@ -110,7 +112,7 @@ class ConnectionOut(Reply):
 
     @classmethod
     def of(cls, stored: StoredConnection, environ: Mapping[str, str]) -> "ConnectionOut":
-        connection = stored.connection
+        connection = replace(stored.connection, base_url=masked(stored.connection.base_url))
         return cls(
             id=connection.id,
             kind=PROVIDERS[connection.provider].kind,
@@ -160,7 +162,8 @@ async def update_connection(app: App, connection_id: str, body: ConnectionChange
 
     def update(editor: Editor) -> StoredConnection:
         old = editor.catalog.connection(connection_id)
-        if old.secret_lost and not (body.api_key or body.custom_headers):
+        new_url = body.base_url and secrets_in(old.connection.base_url)
+        if old.secret_lost and not (body.api_key or body.custom_headers or new_url):
             raise Invalid("apiKey", "is required", old.status_reason)
         return editor.save_connection(body.applied_to(old.connection, app.runtime.environ))
 

@@ -21,6 +21,7 @@ from rules_engine.console.forms import Form
 from rules_engine.console.pages import redirect, render
 from rules_engine.errors import Invalid
 from rules_engine.judges.providers import PROVIDERS, model_for
+from rules_engine.judges.url_secrets import masked
 from rules_engine.pipeline.pipeline import Pipeline
 
 router = APIRouter(prefix="/connections")
@@ -96,6 +97,9 @@ def _form(request: Request, form: Form, old: ConnectionOut | None) -> Response:
         if form.text(name):
             form.errors.setdefault(name, "Enter this again: a secret is never sent back to the browser.")
         form.drop(name)
+    if (shown := masked(form.text("baseUrl"))) != form.text("baseUrl"):
+        form.errors.setdefault("baseUrl", "Enter its key again: a secret is never sent back to the browser.")
+        form.set("baseUrl", shown)
     return render(request, "connection_form.html", form=form, old=old, providers=PROVIDERS)
 
 

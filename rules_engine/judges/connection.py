@@ -10,8 +10,8 @@ class Connection:
     id: str
     name: str
     provider: str
-    #: Empty means the URL that the environment names, or else the provider's own.
-    base_url: str = ""
+    #: Empty means the URL that the environment names, or else the provider's own. Its query may hold a key.
+    base_url: str = field(default="", repr=False)
     #: Empty means the provider's usual variable, where the URL allows it.
     api_key: str = field(default="", repr=False)
     #: As secret as the key.

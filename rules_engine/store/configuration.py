@@ -9,6 +9,7 @@ import orjson
 from sqlalchemy import and_, delete, func, insert, select, update
 
 from rules_engine.judges.connection import Connection
+from rules_engine.judges.url_secrets import masked
 from rules_engine.rules.rule import Revision, Rule, compile_rule
 from rules_engine.rules.template import Template
 from rules_engine.store.sql import Tx, fetch, insert_new, upsert
@@ -95,12 +96,9 @@ def connections(tx: Tx, vault: Vault) -> list[StoredConnection]:
 
 def put_connection(tx: Tx, vault: Vault, connection: Connection, created_at: float, now: float) -> None:
     """Also ends a pause or a wait."""
-    fields = asdict(connection)
-    secret = {name: fields.pop(name) for name in ("api_key", "custom_headers")}
     row = {
         "id": connection.id,
-        "document": orjson.dumps(fields).decode(),
-        "secret": vault.seal(orjson.dumps(secret)) if any(secret.values()) else "",
+        **sealed_columns(vault, connection),
         "paused_at": None,
         "status_reason": "",
         "wait_until": 0.0,
@@ -108,6 +106,18 @@ def put_connection(tx: Tx, vault: Vault, connection: Connection, created_at: flo
         "updated_at": now,
     }
     upsert(tx, CONNECTIONS, [row])
+
+
+def sealed_columns(vault: Vault, connection: Connection) -> dict[str, str]:
+    """A connection as its row's `document` and `secret`, whose fields win over the document's."""
+    fields = asdict(connection)
+    secret = {name: fields.pop(name) for name in ("api_key", "custom_headers")}
+    if (shown := masked(connection.base_url)) != connection.base_url:
+        secret["base_url"], fields["base_url"] = connection.base_url, shown
+    return {
+        "document": orjson.dumps(fields).decode(),
+        "secret": vault.seal(orjson.dumps(secret)) if any(secret.values()) else "",
+    }
 
 
 def set_connection_state(tx: Tx, connection_id: str, **state: float | str | None) -> None:

@@ -24,7 +24,7 @@ class ConnectionRow(SQLModel, table=True):
     __tablename__ = "connections"
     id: str = key(primary=True)
     document: str = words()
-    #: The key and the custom headers, encrypted. Empty when there are none.
+    #: The key, the custom headers and a URL that holds a key, encrypted. Empty when there are none.
     secret: str = words()
     #: Set while the connection is paused.
     paused_at: float | None = real(null=True)
