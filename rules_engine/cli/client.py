@@ -8,6 +8,7 @@ import httpx
 import typer
 
 from rules_engine.errors import Invalid, NotFound, SpanjudgeError, Unavailable
+from rules_engine.judges.network import proxy_for, trust_for
 
 DEFAULT_URL = "http://127.0.0.1:4318"
 UrlOption = Annotated[
@@ -21,9 +22,18 @@ class Client:
         if not (key.isascii() and key.isprintable()):
             raise Invalid("SPANJUDGE_API_KEY", "a key must be one line of ASCII")
         try:
-            self._http = httpx.Client(base_url=url, headers={"X-API-Key": key} if key else {}, timeout=120)
+            base = httpx.URL(url)
         except httpx.InvalidURL as error:
             raise Invalid("--url", str(error), f"Write it like {DEFAULT_URL}.") from None
+        proxy, headers = proxy_for(base), {"X-API-Key": key} if key else {}
+        self._http = httpx.Client(
+            base_url=base,
+            headers=headers,
+            timeout=120,
+            proxy=proxy,
+            verify=trust_for(base, proxy),
+            trust_env=False,
+        )
 
     def __enter__(self) -> "Client":
         return self

@@ -7,7 +7,7 @@ from typing import Literal
 import httpx
 
 from rules_engine.judges.failures import wait_hint
-from rules_engine.judges.http import NoResponse, Response, post
+from rules_engine.judges.http import NoResponse, NoWay, Response, post
 
 DEADLINE_SECONDS = 15.0
 
@@ -32,6 +32,8 @@ async def send(
     """The reply if it is a success, and otherwise what went wrong."""
     try:
         response = await post(client, url, headers, body, DEADLINE_SECONDS)
+    except NoWay as error:
+        return Receipt("failed", str(error))
     except NoResponse as error:
         return Receipt("failed", f"no reply ({type(error.__context__).__name__})")
     status = response.status

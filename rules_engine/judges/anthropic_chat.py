@@ -15,16 +15,20 @@ _SAMPLING = frozenset({"temperature", "top_p", "top_k"})
 
 
 class AnthropicChat:
+    requires_cap = True
+
     def __init__(self, connection: Connection) -> None:
         self._defaults = connection.default_params
 
     def path(self, base_path: str) -> str:
         return under_v1(base_path, "messages")
 
-    def headers(self, key: str, body: dict[str, Any]) -> dict[str, str]:
-        headers = {"anthropic-version": _VERSION if _SAMPLING.isdisjoint(body) else _VERSION_WITH_SAMPLING}
-        # Anthropic's client now sends a bearer token, while compatible hosts may read only x-api-key.
-        return {**headers, "x-api-key": key, "authorization": f"Bearer {key}"} if key else headers
+    def key_headers(self, key: str) -> list[tuple[str, str]]:
+        # Anthropic's client sends the first. Microsoft Foundry reads the second. Bedrock refuses the pair.
+        return [("authorization", f"Bearer {key}"), ("x-api-key", key)]
+
+    def headers(self, body: dict[str, Any]) -> dict[str, str]:
+        return {"anthropic-version": _VERSION if _SAMPLING.isdisjoint(body) else _VERSION_WITH_SAMPLING}
 
     def body(self, request: Request) -> dict[str, Any]:
         request = chat_request(request)

@@ -16,19 +16,34 @@ LONGEST_WAIT = 3600.0
 
 # Not "exceeded your current quota": Gemini says that of a limit per minute.
 _NO_CREDIT = re.compile(
-    r"insufficient_quota|billing_error|credit.balance|spend.limit|organization_usage_limit"
-    r"|api usage limits|billing_hard_limit|budget_exceeded",
+    r"insufficient_quota|billing_error|credit.balance|spend(?:ing)?.(?:limit|cap)|organization_usage_limit"
+    r"|api usage limits|billing_hard_limit|budget.(?:has been )?exceeded"
+    r"|credits? (?:\w+ ){0,2}(?:depleted|exhausted)"
+    r"|insufficient.(?:balance|credit|funds)|billing.(?:\w+ )?(?:disabled|not.(?:enabled|active))",
     re.IGNORECASE,
 )
 _BAD_KEY = re.compile(r"api.key.(?:not.valid|invalid|expired)|valid api key", re.IGNORECASE)
+_ABOUT_ACCESS = re.compile(r"key|auth|permission|token|credential|country|region", re.IGNORECASE)
 _TOO_LONG = re.compile(
     r"context.(?:length|size|window)|(?:prompt|input) is too long|request too large|string_above_max_length"
-    r"|input token count",
+    r"|input token count|context limit|maximum (?:model|input) length|input too long|`inputs` tokens"
+    r"|input tokens exceed|reduce the length",
     re.IGNORECASE,
 )
 _OVERSIZE_DETAIL = re.compile(r"token|too (?:long|large)|size|length", re.IGNORECASE)
 _FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt|was flagged", re.IGNORECASE)
 _RETRY_DELAY = re.compile(rb'"retryDelay":\s*"([\d.]+)s"')
+
+
+class Forbidden(ConnectionDown):
+    """A 403 that gives no cause. It may be for this text alone, or for every call."""
+
+    def __init__(self, detail: str, key_remedy: str) -> None:
+        self.declined = Declined(f"the host's firewall blocked this text ({detail})")
+        super().__init__(
+            f"a proxy, a firewall or the host blocks even a harmless question ({detail}). "
+            f"Check baseUrl, the proxy and who may call the host. Or else: {key_remedy}"
+        )
 
 
 def status_within(reply: object) -> int | None:
@@ -44,13 +59,7 @@ def classify(
     status: int, response: Response, reply: object, tidy: Callable[[str], str], key_remedy: str
 ) -> Declined | JudgeError:
     """`reply` is the parsed body, or None. `tidy` makes a host's words fit to store."""
-    is_page = reply is None and (
-        "html" in response.headers.get("content-type", "") or response.content.lstrip().startswith(b"<")
-    )
-    if reply is not None:
-        said = _describe(reply)
-    else:
-        said = "" if is_page else response.content.decode("utf-8", "replace")
+    said = words_of(response, reply)
     detail = f"HTTP {status}: {tidy(said)}" if said.strip() else f"HTTP {status}"
 
     if status < 400:
@@ -59,8 +68,6 @@ def classify(
         return ConnectionDown(f"the account is out of credit ({detail}). Add credit or raise its limit")
     if status == 429 and b"PerDay" in response.content:
         return ConnectionDown(f"the daily quota is used up ({detail}). Wait for it to reset, or raise it")
-    if status == 403 and is_page:
-        return Declined(f"the host's firewall blocked this text ({detail})")
     if status in (400, 403) and _FILTERED.search(said):
         return Declined(f"the host's content filter blocked this text ({detail})")
     if _is_too_long(status, response, reply, said):
@@ -68,7 +75,11 @@ def classify(
     # One model that the key may not use must not pause the rules that use another.
     if "model_not_found" in said:
         return BadRequest(f"the host does not offer this model ({detail}). Check the model's name")
-    if status in (401, 403, 407) or (status == 400 and _BAD_KEY.search(said)):
+    if status == 403 and not _ABOUT_ACCESS.search(said):
+        return Forbidden(detail, key_remedy)
+    if status == 407:
+        return ConnectionDown(f"the proxy wants a user and password ({detail}). Put them in the proxy's URL")
+    if status in (401, 403) or (status == 400 and _BAD_KEY.search(said)):
         return ConnectionDown(f"the host refused the key ({detail}). {key_remedy}")
     if status == 429:
         hint = wait_hint(response)
@@ -79,6 +90,14 @@ def classify(
     if status in (404, 405):
         return BadRequest(f"the host has no such model or path ({detail}). Check the model and baseUrl")
     return BadRequest(f"the host refused the request ({detail}). Check the model and its parameters")
+
+
+def words_of(response: Response, reply: object) -> str:
+    """What an error reply says. Empty for a web page."""
+    if reply is not None:
+        return _describe(reply)
+    is_page = "html" in response.headers.get("content-type", "") or response.content.lstrip().startswith(b"<")
+    return "" if is_page else response.content.decode("utf-8", "replace")
 
 
 def _error_within(body: dict[str, Any]) -> object:

@@ -1,15 +1,19 @@
 """The one place where outbound HTTP clients are made, and a POST with a bounded reply."""
 
 import asyncio
-import ssl
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, cast
 
 import httpx
 
+from rules_engine.judges.network import BadNetworkSetting, proxy_for, trust_for
+
 MAX_REPLY_BYTES = 4 * 1024 * 1024
+
+#: aiohttp puts the TLS context's repr in its errors.
+_TLS_REPR = re.compile(r" ssl:(?:<[^>]*>|\w+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,23 +29,49 @@ class NoResponse(Exception):
     """The network failed, or the deadline passed."""
 
 
+class NoWay(NoResponse):
+    """A proxy, a certificate or a setting stops every call. The message names no host and no secret."""
+
+
 class _NoCookies(httpx.Cookies):
     def extract_cookies(self, response: httpx.Response) -> None:
         """Searching each reply for cookies, which nothing here needs, takes a fifth of a call's CPU."""
 
 
+class _Client(httpx.AsyncClient):
+    cookies: Any = _NoCookies()
+
+
+class _Transport(httpx.AsyncBaseTransport):
+    """Finds the way to a host at the first call to it, so that a bad setting is that call's error."""
+
+    def __init__(self, limits: httpx.Limits) -> None:
+        self._limits = limits
+        self._by_origin: dict[tuple[str, bytes], httpx.AsyncBaseTransport] = {}
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        url = request.url
+        if (origin := (url.scheme, url.netloc)) not in self._by_origin:
+            # httpx's own pool collapses at 64 calls in flight. aiohttp is slow to import, so it waits.
+            from httpx_aiohttp import AiohttpTransport
+
+            proxy = proxy_for(url)
+            self._by_origin[origin] = AiohttpTransport(
+                trust_for(url, proxy), limits=self._limits, proxy=proxy
+            )
+        return await self._by_origin[origin].handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for transport in self._by_origin.values():
+            await transport.aclose()
+
+
 def make_client(max_connections: int) -> httpx.AsyncClient:
     """A client that follows no redirect. It has no timeouts, so give each call a deadline, as `post` does."""
-    # httpx's own pool collapses at 64 calls in flight. aiohttp is slow to import, so it waits until here.
-    from httpx_aiohttp import HttpxAiohttpClient
-
-    class Client(HttpxAiohttpClient):
-        cookies: Any = _NoCookies()
-
     limits = httpx.Limits(
         max_connections=max_connections, max_keepalive_connections=max_connections, keepalive_expiry=15
     )
-    return Client(verify=_trust_roots(), limits=limits, timeout=None, follow_redirects=False)
+    return _Client(transport=_Transport(limits), trust_env=False, timeout=None, follow_redirects=False)
 
 
 async def post(
@@ -73,13 +103,33 @@ async def post(
                 await response.aclose()
     except TimeoutError:
         raise NoResponse(f"no complete reply within the deadline of {deadline_seconds:g} s") from None
+    except BadNetworkSetting as error:
+        raise NoWay(str(error)) from None
     except aiohttp.ClientResponseError:
         # The transport lets this one through, and its text quotes the URL.
         raise NoResponse("the reply is not HTTP") from None
     except (httpx.HTTPError, httpx.InvalidURL, aiohttp.ClientError, OSError, UnicodeError) as error:
-        raise NoResponse(str(error) or type(error).__name__) from None
+        raise _explained(error) from None
 
 
-@cache
-def _trust_roots() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
+def _explained(error: Exception) -> NoResponse:
+    import aiohttp
+
+    cause = error.__cause__
+    if isinstance(cause, aiohttp.ClientConnectorCertificateError):
+        refusal = cause.certificate_error
+        why = getattr(refusal, "verify_message", None) or type(refusal).__name__
+        return NoWay(
+            f"the host's certificate is not trusted ({why.partition(',')[0]}). "
+            "Add its authority to the system's store, or name a PEM file in SSL_CERT_FILE"
+        )
+    if isinstance(cause, aiohttp.ClientHttpProxyError):
+        problem = f"the proxy refused the connection (HTTP {cause.status})"
+        if cause.status in (401, 403, 407):
+            return NoWay(
+                f"{problem}. Check its rules and the password in its URL, or list the host in NO_PROXY"
+            )
+        return NoResponse(problem)
+    text = _TLS_REPR.sub("", str(error)) or type(error).__name__
+    is_proxy = isinstance(cause, aiohttp.ClientProxyConnectionError)
+    return NoResponse(f"the proxy cannot be reached: {text}" if is_proxy else text)

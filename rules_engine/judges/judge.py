@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from rules_engine.errors import SpanjudgeError
-from rules_engine.rules.questions import Answer, Request
+from rules_engine.rules.questions import Answer, ChatRequest, DecisionRequest, Question, Request
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ class TryLater(JudgeError):
 
 
 class ConnectionDown(JudgeError):
-    """A missing or refused key, or no credit. No call can work until that is mended."""
+    """A missing or refused key, no credit, or a blocked way. No call can work until that is mended."""
 
 
 class BadRequest(JudgeError):
@@ -56,6 +56,17 @@ class Judge(Protocol):
         """Exactly what `ask` would send. It does no I/O and holds no secret."""
 
     async def ask(self, request: Request) -> Reply:
-        """Make one call, with no retry, within the connection's deadline. Raises only `JudgeError`."""
+        """Get one reply. A passing fault is not retried. Raises only `JudgeError`."""
 
     async def close(self) -> None: ...
+
+
+def harmless_request(model: str, *, decision: bool) -> Request:
+    """A tiny question that no firewall or filter objects to."""
+    if decision:
+        return DecisionRequest(model, {"text": "Good morning!"}, (Question("Is `text` a greeting?"),))
+    return ChatRequest(
+        model,
+        'Is "Good morning!" a greeting? Score 1 for yes and 0 for no. '
+        'Reply with a JSON object that holds "reasoning" (a few words) and "score".',
+    )

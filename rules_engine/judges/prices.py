@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from rules_engine.judges.connection import Connection
-from rules_engine.judges.wire import Tokens
+from rules_engine.judges.wire import Tokens, as_number, as_object
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -15,6 +15,17 @@ Cost = tuple[float, str] | tuple[None, None]
 _UNKNOWN = (None, None)
 #: The host chooses the names that it echoes, so their number has to be bounded.
 _MAX_MODELS = 256
+_MAX_COST = 1e6
+
+
+def reported_cost(usage: dict[str, Any]) -> float | None:
+    """The dollars that a reply's `usage` states, as OpenRouter's does."""
+    charged = as_number(usage.get("cost"), _MAX_COST)
+    upstream = as_number(as_object(usage.get("cost_details")).get("upstream_inference_cost"), _MAX_COST)
+    # With the user's own provider key, `cost` is only the gateway's fee. Without, it includes the upstream's.
+    if not usage.get("is_byok", (upstream or 0.0) > (charged or 0.0)):
+        return charged
+    return None if upstream is None else upstream + (charged or 0.0)
 
 
 class Pricer:

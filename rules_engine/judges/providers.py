@@ -11,14 +11,14 @@ from rules_engine.errors import Invalid
 from rules_engine.judges import local, local_prompt
 from rules_engine.judges.anthropic_chat import AnthropicChat
 from rules_engine.judges.connection import Connection
-from rules_engine.judges.judge import Judge
+from rules_engine.judges.judge import Judge, harmless_request
 from rules_engine.judges.openai_chat import AzureChat, CompatibleChat, OpenAIChat
 from rules_engine.judges.params import check_params
 from rules_engine.judges.remote import RemoteJudge, Target
 from rules_engine.judges.system_one import SystemOne
 from rules_engine.judges.urls import check_url, origin
 from rules_engine.judges.wire import Wire
-from rules_engine.rules.questions import ChatRequest, DecisionRequest, Question, Request
+from rules_engine.rules.questions import Question, Request
 
 MAX_CONCURRENCY = 1024
 MAX_TIMEOUT_SECONDS = 3600
@@ -43,7 +43,7 @@ class Provider:
     default_model: str = ""
     #: Empty where each customer has a URL of their own.
     url: str = ""
-    #: For such a provider: a pattern of the origins that it runs, and an example for messages.
+    #: For a provider with many hosts: a pattern of the origins that it runs, and an example for messages.
     own_origins: str = ""
     url_example: str = ""
     key_variable: str = ""
@@ -79,6 +79,7 @@ PROVIDERS: Mapping[str, Provider] = {
         CompatibleChat,
         default_model="gpt-6-luna",
         url="https://api.openai.com/v1",
+        own_origins=r"https://(?:[a-z0-9-]+\.)?api\.openai\.com",
         key_variable="OPENAI_API_KEY",
         url_variable="OPENAI_BASE_URL",
         price_vendor="openai",
@@ -96,7 +97,7 @@ PROVIDERS: Mapping[str, Provider] = {
         "chat",
         "Google Gemini",
         CompatibleChat,
-        default_model="gemini-2.5-flash",
+        default_model="gemini-3.5-flash-lite",
         url="https://generativelanguage.googleapis.com/v1beta/openai",
         key_variable="GEMINI_API_KEY",
         price_vendor="google",
@@ -187,13 +188,7 @@ def key_source(
 
 def probe_request(connection: Connection, model: str) -> Request:
     """A tiny request that shows whether a connection works."""
-    if _provider(connection).kind == "decision":
-        return DecisionRequest(model, {"text": "Good morning!"}, (Question("Is `text` a greeting?"),))
-    return ChatRequest(
-        model,
-        'Is "Good morning!" a greeting? Score 1 for yes and 0 for no. '
-        'Reply with a JSON object that holds "reasoning" (a few words) and "score".',
-    )
+    return harmless_request(model, decision=_provider(connection).kind == "decision")
 
 
 def question_warnings(connection: Connection, question: Question) -> list[str]:

@@ -23,6 +23,8 @@ _ROUNDING = 0.01
 
 
 class SystemOne:
+    requires_cap = False
+
     def __init__(self, connection: Connection) -> None:
         self._extra = merge_params(connection.default_params).extra
 
@@ -30,8 +32,11 @@ class SystemOne:
         # Some hosts take the same body at /decisions.
         return base_path if base_path.endswith("/decisions") else under_v1(base_path, "systemone")
 
-    def headers(self, key: str, body: dict[str, Any]) -> dict[str, str]:
-        return {"authorization": f"Bearer {key}"} if key else {}
+    def key_headers(self, key: str) -> list[tuple[str, str]]:
+        return [("authorization", f"Bearer {key}")]
+
+    def headers(self, body: dict[str, Any]) -> dict[str, str]:
+        return {}
 
     def body(self, request: Request) -> dict[str, Any]:
         request = decision_request(request)

@@ -24,11 +24,17 @@ class Reading:
 
 
 class Wire(Protocol):
+    #: Whether a request must have a cap on its reply.
+    requires_cap: bool
+
     def path(self, base_path: str) -> str:
         """The path to post to, from that of the base URL, which has no trailing slash."""
 
-    def headers(self, key: str, body: dict[str, Any]) -> dict[str, str]:
-        """The protocol's own headers, in lower case. `key` may be empty."""
+    def key_headers(self, key: str) -> list[tuple[str, str]]:
+        """Each header, in lower case, in which a host may want the key. The likeliest is first."""
+
+    def headers(self, body: dict[str, Any]) -> dict[str, str]:
+        """The protocol's other headers, in lower case."""
 
     def body(self, request: Request) -> dict[str, Any]:
         """Raises `BadRequest` for a request that this protocol cannot carry."""

@@ -16,7 +16,7 @@ from rules_engine.store.counts import MINUTE, Counts
 from rules_engine.store.evaluations import EvaluationQuery, Status, Token
 from rules_engine.store.sql import Tx
 
-Kind = Literal["paused_connection", "no_connection", "no_match", "skips", "fails", "capped"]
+Kind = Literal["paused_connection", "no_connection", "no_match", "skips", "declines", "fails", "capped"]
 
 #: A rule keeps hitting its cap when that drops this share of what it sampled.
 _CAPPED_SHARE = 0.05
@@ -87,6 +87,12 @@ def _unscored(tx: Tx, revision: Revision, totals: Counts) -> Iterator[Trouble]:
     if totals.skipped * 2 > ended:
         text = f"{rule.name!r} skipped {totals.skipped:,} of {ended:,} evaluations.{latest('skipped')}"
         yield Trouble("skips", rule.id, text, "Map the variable to a field that exists, or filter these out.")
+    if totals.declined * 2 > ended:
+        text = f"The judge of {rule.name!r} declined {totals.declined:,} of {ended:,} evaluations."
+        remedy = (
+            "They have no score, and each goes to any dependent rule. Mend the cause, or use another judge."
+        )
+        yield Trouble("declines", rule.id, text + latest("declined"), remedy)
     if totals.failed * 2 > ended:
         text = f"{rule.name!r} failed {totals.failed:,} of {ended:,} evaluations.{latest('error')}"
         yield Trouble("fails", rule.id, text, "Mend the cause, then retry them.")

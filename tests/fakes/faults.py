@@ -86,6 +86,10 @@ def firewall():
     return raw(403, page, {"content-type": "text/html"})
 
 
+def is_probe(call):
+    return "Good morning!" in str(call.body)
+
+
 def _ending(*, answer, message, finish_reason, text, stop_reason):
     """A 200, with usage, that holds no verdict. An `answer` of None leaves the questions unanswered."""
 

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from rules_engine.judges.chat import read_verdict
 from rules_engine.judges.providers import open_judge
 from rules_engine.rules.questions import ChatAnswer, Declined, Unreadable
+from rules_engine.spans.thinking import MARKERS
 from tests.fakes import faults
-from tests.judges.calls import KEY, ask, chat, connection
+from tests.judges.calls import ask, chat, connection
 
 BOTH = pytest.mark.parametrize("provider", ["openai", "anthropic"])
 
@@ -31,6 +32,19 @@ def body(provider, defaults=None, base_url="", **params):
         '{"reasoning": "It leaks </think> tags", "score": 0.63}',
         '{"Reasoning": "two\nlines", "Score": " 0.63"}',
         'The form is {"score": "a number"}, so: {"score": 0.63}',
+        *[f'{opening}Maybe {{"score": 0.1}}{closing}{{"score": 0.63}}' for opening, closing in MARKERS],
+        'Let me see.\n<Thinking>{"score": 0.1}</Thinking>\n```json\n{"score": 0.63}\n```',
+        '{"score": 0.63}\n<reflection>Or {"score": 0.1}?</reflection>',
+        '<think>{"score": 0.1}</think>\n{"reasoning": "It ends. </think> <think>", "score": 0.63}',
+        'analysisMaybe {"score": 0.1}assistantfinal{"score": 0.63}',
+        "{'score': 0.63}",
+        """{'reasoning': 'It\\'s "fine", isn't it {', 'sure': True, 'score': '0.63'}""",
+        '{reasoning: "Fine", score: 0.63,}',
+        json.dumps({"final": '{"score": 0.63}'}),
+        json.dumps({"analysis": '{"score": 0.1}', "final": '```json\n{"score": 0.63}\n```'}),
+        json.dumps({"verdict": {"score": 0.63}}),
+        json.dumps('{"score": 0.63}'),
+        'It returned {"result": {"score": 1}}, so: {"score": 0.63}',
     ],
 )
 def test_a_score_is_found_however_it_is_wrapped(text):
@@ -49,7 +63,16 @@ def test_other_scores_are_never_clamped(written):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "0.8", '{"score": 0.', '<think>{"score": 1}', 'It says {"score": 1}. {"score": 0}', '{"a":' * 5000],
+    [
+        *["", "0.8", '{"score": 0.', '<think>{"score": 1}', 'It says {"score": 1}. {"score": 0}'],
+        *['{"a":' * 5000, "{'a" * 5000, '<thinking>{"score": 1}</thinking>', "{'score': 1} {'score': 0}"],
+        *[
+            '{"analysis": {"score": 1}}',
+            '{"score": 1} {"final": {"score": 0}}',
+            "{'score': 1 0}",
+            "\x000\x00",
+        ],
+    ],
     ids=lambda text: text[:20],
 )
 def test_a_reply_without_one_clear_score_is_unreadable(text):
@@ -116,11 +139,16 @@ def test_anthropics_text_blocks_are_joined_and_its_cached_tokens_added(fake):
     assert (reply.answers[0].score, reply.usage.input_tokens) == (1, 125)
 
 
+def test_a_part_that_holds_thinking_is_not_the_verdict(fake):
+    content = [{"type": "reasoning", "text": '{"score": 0}'}, {"type": "text", "text": '{"score": 1}'}]
+    fake.fail = lambda call: faults.raw(200, {"choices": [{"message": {"content": content}}]})
+    assert ask(fake, "openai").answers[0].score == 1
+
+
 def test_a_temperature_picks_the_anthropic_version_that_takes_one(fake):
     ask(fake, "anthropic")
     ask(fake, "anthropic", chat(temperature=0))
     assert [call.headers["anthropic-version"] for call in fake.requests] == ["2026-10-21", "2023-06-01"]
-    assert fake.requests[0].headers["x-api-key"] == KEY
 
 
 @BOTH
@@ -141,9 +169,12 @@ def test_a_rules_params_win_and_null_removes_one(provider):
     [
         ("openai", "", None, {}, {"max_completion_tokens": 4096, "store": False}),
         ("openai", "", None, {"max_tokens": 9}, {"max_completion_tokens": 9, "store": False}),
-        ("azure", "http://localhost", None, {}, {"max_completion_tokens": 4096}),
-        ("google", "", None, {}, {"max_tokens": 4096}),
-        ("openai", "http://localhost/v1", None, {}, {"max_tokens": 4096}),
+        ("openai", "https://eu.api.openai.com/v1", None, {}, {"max_completion_tokens": 4096, "store": False}),
+        ("azure", "http://localhost", None, {"model": "mine"}, {"max_completion_tokens": 4096}),
+        ("google", "", None, {"model": "gemini-3.8-flash"}, {"max_tokens": 4096}),
+        ("openai", "http://localhost/v1", None, {}, {"max_completion_tokens": 4096}),
+        ("openai", "http://localhost/v1", None, {"model": "gpt-oss:20b"}, {"max_tokens": 4096}),
+        ("openai", "http://localhost/v1", None, {"model": "openai/gpt-6-luna"}, {"max_tokens": 4096}),
         ("google", "", {"maxTokensField": "max_completion_tokens"}, {}, {"max_completion_tokens": 4096}),
         ("google", "", {"max_completion_tokens": 5}, {"max_tokens": 9}, {"max_completion_tokens": 9}),
         ("anthropic", "", None, {"max_completion_tokens": 9}, {"max_tokens": 9}),

@@ -40,7 +40,6 @@ def gemini(status, message, details=()):
         (faults.bad_key(), ConnectionDown),
         (faults.no_credit(), ConnectionDown),
         (faults.unknown_model(), BadRequest),
-        (faults.firewall(), Declined),
         (faults.too_long(), Declined),
         (faults.refusal(), Declined),
         (faults.cut_off(), Declined),
@@ -49,8 +48,10 @@ def gemini(status, message, details=()):
     ],
 )
 def test_each_fault_has_one_outcome_in_every_protocol(fake, provider, fault, expected):
-    assert type(outcome(fake, provider, fault)) is expected
-    assert len(fake.requests) == 1
+    result = outcome(fake, provider, fault)
+    assert type(result) is expected
+    tries_other_header = provider == "anthropic" and "refused the key" in str(result)
+    assert len(fake.requests) == 1 + tries_other_header
 
 
 @pytest.mark.parametrize(
@@ -82,6 +83,14 @@ def test_each_fault_has_one_outcome_in_every_protocol(fake, provider, fault, exp
         (gemini(400, "API key not valid."), ConnectionDown),
         (gemini(429, "You exceeded your current quota", [{"quotaId": "RequestsPerMinute"}]), TryLater),
         (gemini(429, "You exceeded your current quota", [{"quotaId": "RequestsPerDay"}]), ConnectionDown),
+        (gemini(429, "Your project has exceeded its monthly spending cap."), ConnectionDown),
+        (gemini(429, "Your prepayment credits are depleted."), ConnectionDown),
+        (
+            gemini(429, "You exceeded your current quota, please check your plan and billing details"),
+            TryLater,
+        ),
+        (error(400, "Budget has been exceeded! Current cost: 11"), ConnectionDown),
+        (error(400, "The prompt is longer than the maximum model length of 2048"), Declined),
         (raw(400, "", {"x-should-retry": "true"}), TryLater),
         (raw(500, "", {"x-should-retry": "false"}), BadRequest),
     ],
@@ -112,11 +121,42 @@ def test_a_wait_hint_may_be_a_date(fake):
     assert 480 < outcome(fake, "openai", fault).wait_seconds <= 600
 
 
-def test_a_blocked_call_declines_every_question(fake):
-    fake.fail = lambda call: faults.firewall()
+BLOCKS = pytest.mark.parametrize(
+    "block", [faults.firewall(), raw(403), raw(403, "error code: 1020"), raw(403, {"message": "Forbidden"})]
+)
+
+
+@BLOCKS
+@EVERY_PROTOCOL
+def test_a_block_of_every_call_is_not_blamed_on_the_text(fake, provider, block):
+    failure = outcome(fake, provider, block)
+    assert isinstance(failure, ConnectionDown)
+    assert "proxy" in str(failure)
+
+
+def test_a_block_is_not_blamed_on_the_text_while_the_probe_gets_no_answer(fake):
+    fake.fail = lambda call: faults.overloaded() if faults.is_probe(call) else faults.firewall()
+    with pytest.raises(TryLater):
+        ask(fake, "typesafe")
+
+
+def test_calls_that_are_blocked_together_share_a_probe_and_count_it_once(fake):
+    async def crowd():
+        async with opened(fake, "typesafe") as judge:
+            return await asyncio.gather(*(judge.ask(decision()) for _ in range(16)))
+
+    fake.fail = lambda call: None if faults.is_probe(call) else faults.firewall()
+    fake.delay = 0.2
+    replies = asyncio.run(crowd())
+    probes = sum(map(faults.is_probe, fake.requests))
+    assert sum(reply.usage.cost_usd is not None for reply in replies) == probes < 16
+
+
+@BLOCKS
+def test_a_blocked_text_declines_every_question(fake, block):
+    fake.fail = lambda call: None if faults.is_probe(call) else block
     reply = ask(fake, "typesafe", decision(NOUL, NOUL))
     assert ["firewall" in answer.reason for answer in reply.answers] == [True, True]
-    assert reply.usage.cost_usd is None
 
 
 def test_a_schema_error_keeps_no_span_content(fake):

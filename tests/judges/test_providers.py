@@ -118,6 +118,8 @@ def test_the_connection_wins_over_the_environment_and_that_over_the_provider():
     [
         ("openai", "", "environment"),
         ("openai", "https://API.openai.com:443/v1/", "environment"),
+        ("openai", "https://eu.api.openai.com/v1", "environment"),
+        ("openai", "https://euapi.openai.com/v1", "none"),
         ("openai", "http://localhost:1/other", "environment"),
         ("openai", "http://localhost:2/v1", "none"),
         ("openai", "http://api.openai.com/v1", "none"),

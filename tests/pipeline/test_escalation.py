@@ -98,7 +98,7 @@ def test_among_siblings_one_failure_fails_the_span(server, jev, llm):
 
 @pytest.mark.parametrize("fault", [faults.too_long, faults.firewall, faults.refusal])
 def test_a_declined_span_escalates_and_does_not_pause_the_connection(server, judge, jev, llm, fault):
-    judge.fail = lambda call: fault()
+    judge.fail = lambda call: None if faults.is_probe(call) else fault()
     first = server.rule(jev)
     second = server.rule(llm, after=[first])
     server.judged(span := chat(reply="0.5"))

@@ -154,3 +154,25 @@ def test_a_connection_held_under_a_wrong_clock_goes_on_once_it_is_right(server, 
     judge.fail = lambda call: None
     server.send(chat())
     eventually(server.scores)
+
+
+def test_a_proxys_block_pauses_the_connection_and_declines_nothing(server, judge):
+    judge.fail = lambda call: faults.firewall()
+    connection = server.connection(judge, maxConcurrency=1)
+    server.rule(connection)
+    server.send(*(chat() for _ in range(10)))
+    eventually(lambda: status(server, connection)["status"] == "paused")
+
+    judge.fail = lambda call: None
+    assert server.post(f"/llm-connections/{connection['id']}/test", status=200)["ok"]
+    server.idle()
+    assert len(server.scores()) == 10
+
+
+def test_a_rule_that_mostly_declines_gets_a_notice(server, judge):
+    judge.fail = lambda call: faults.too_long()
+    server.rule(server.connection(judge))
+    server.judged(chat(), chat(), chat())
+
+    page = server.http.get("/", follow_redirects=True).text
+    assert "declined 3 of 3 evaluations. The latest: the text is too long" in page

@@ -1,0 +1,79 @@
+"""The way to a host, as the environment sets it: which proxy to use, and which certificates to trust."""
+
+import ipaddress
+import os
+import re
+import ssl
+from functools import cache
+from urllib.request import getproxies
+
+import certifi
+import httpx
+
+from rules_engine.errors import SpanjudgeError
+
+_HOST = re.compile(r"[\w.:-]+")
+_HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*):(\d{1,5})")
+
+
+class BadNetworkSetting(SpanjudgeError):
+    """A variable that cannot work. The message names it, and never quotes a proxy's URL."""
+
+
+def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
+    """By `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`."""
+    proxies = getproxies()
+    kind = url.scheme if proxies.get(url.scheme) else "all"
+    written = proxies.get(kind, "").strip()
+    if not written or any(_exempts(entry, url) for entry in re.findall(r"[^,\s]+", proxies.get("no", ""))):
+        return None
+    try:
+        proxy = httpx.Proxy(written if "://" in written else f"http://{written}")
+        has_host = _HOST.fullmatch(proxy.url.host) and (proxy.url.port or 0) < 65536
+        if proxy.url.scheme in ("http", "https") and has_host:
+            return proxy
+    except (httpx.InvalidURL, ValueError):
+        pass
+    raise BadNetworkSetting(
+        f"{kind.upper()}_PROXY is not the URL of an HTTP proxy. "
+        "Write it like http://proxy.example.com:3128, or list the host in NO_PROXY"
+    )
+
+
+def trust_for(url: httpx.URL, proxy: httpx.Proxy | None) -> ssl.SSLContext | bool:
+    """A client's `verify`. It is False where there is no TLS, so that plain HTTP needs no certificates."""
+    if url.scheme != "https" and not (proxy and proxy.url.scheme == "https"):
+        return False
+    return _trusted(os.environ.get("SSL_CERT_FILE", ""), os.environ.get("SSL_CERT_DIR", ""))
+
+
+@cache
+def _trusted(file: str, folder: str) -> ssl.SSLContext:
+    import httpx2
+
+    try:
+        # What the vendors' clients trust: the file, else the folder, else the system's store.
+        context = httpx2.create_ssl_context()
+    except OSError as error:
+        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        named = f"SSL_CERT_FILE ({file})" if file else "the store of certificates"
+        raise BadNetworkSetting(f"{named} cannot be read: {cause}. Mend it, or unset it") from None
+    if not file and not folder:
+        context.load_verify_locations(certifi.where())  # A slim image may have no store.
+    return context
+
+
+def _exempts(entry: str, url: httpx.URL) -> bool:
+    """Whether an entry of `NO_PROXY` covers the URL. One that makes no sense covers nothing."""
+    scheme, _, name = entry.lower().rpartition("://")
+    if scheme not in ("", "all", url.scheme):
+        return False
+    if with_port := _HOST_AND_PORT.fullmatch(name := name.rstrip("/")):
+        name = with_port[1]
+        if int(with_port[2]) != (url.port or (443 if url.scheme == "https" else 80)):
+            return False
+    try:
+        network = ipaddress.ip_network(re.sub(r"[\[\]]", "", name), strict=False)
+        return ipaddress.ip_address(url.host) in network
+    except ValueError:
+        return name == "*" or f".{url.host.rstrip('.')}".endswith(f".{name.lstrip('*.').rstrip('.')}")

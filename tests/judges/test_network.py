@@ -1,0 +1,149 @@
+"""Only loopback hosts are called here. Other URLs are given to functions that read text and no more."""
+
+import asyncio
+import os
+import ssl
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+
+import httpx
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from rules_engine.cli.client import Client
+from rules_engine.judges.judge import ConnectionDown, TryLater
+from rules_engine.judges.network import BadNetworkSetting, proxy_for, trust_for
+from tests.fakes.judges import FakeJudge
+from tests.judges.calls import ask, decision, opened
+from tests.servers import free_port
+
+
+@pytest.fixture(autouse=True)
+def setenv(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy") or name.startswith("SSL_CERT_"):
+            monkeypatch.delenv(name)
+    return monkeypatch.setenv
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """A PEM file with a key, and a certificate for 127.0.0.1 that it signs itself."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name, day = x509.Name.from_rfc4514_string("CN=judge"), timedelta(days=1)
+    signed = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, plain = serialization.Encoding.PEM, (serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path = tmp_path / "judge.pem"
+    path.write_bytes(signed.public_bytes(pem) + key.private_bytes(pem, *plain))
+    return path
+
+
+def ask_over_tls(reply, *, certificate=None, setenv=None):
+    """Calls an https URL on a server that sends these bytes. With `setenv`, that server is the proxy."""
+    context = None
+    if certificate:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate)
+
+    async def respond(reader, writer):
+        await reader.read(65536)
+        writer.write(reply)
+        await reader.read()
+        writer.close()
+
+    async def call():
+        async with await asyncio.start_server(respond, "127.0.0.1", 0, ssl=context) as server:
+            address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            if setenv:
+                setenv("HTTPS_PROXY", f"http://me:hunter2@{address}")
+            async with opened(FakeJudge(), "typesafe", base_url=f"https://{address}") as judge:
+                return await judge.ask(decision())
+
+    return asyncio.run(call())
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "url", "direct"),
+    [
+        ("localhost,::1/128", "http://[::1]:8000", True),
+        ("[::1]:8000", "http://[::1]:8000", True),
+        ("fd00::/8, 10.0.0.0/8", "https://10.1.2.3", True),
+        ("10.0.0.0/8", "https://11.1.2.3", False),
+        ("a.test,*", "https://b.test", True),
+        *[(entry, "https://judge.A.test", True) for entry in ("a.test", ".a.test", "*.a.test", "A.test:443")],
+        *[(entry, "https://judge.ba.test", False) for entry in ("a.test", "ba.test:80", "http://ba.test")],
+        ("[,:::,<local>,/,a:b,.", "https://a.test", False),
+    ],
+)
+def test_no_proxy_takes_names_ports_and_networks(setenv, no_proxy, url, direct):
+    setenv("ALL_PROXY", "127.0.0.1:3128")
+    setenv("NO_PROXY", no_proxy)
+    assert (proxy_for(httpx.URL(url)) is None) is direct
+
+
+def test_a_call_goes_through_the_proxy_unless_its_host_is_exempt(fake, judge, setenv):
+    setenv("HTTP_PROXY", judge.url)
+    for no_proxy in ("::1/128", "::1/128,127.0.0.0/8"):
+        setenv("NO_PROXY", no_proxy)
+        ask(fake, "typesafe")
+    assert (len(judge.requests), len(fake.requests)) == (1, 1)
+
+
+def test_commands_reach_the_server_whatever_no_proxy_holds(fake, setenv):
+    setenv("NO_PROXY", "::1/128")
+    with Client(fake.url, "") as client:
+        assert client.send("POST", "/", json={}).status_code == 404
+
+
+@pytest.mark.parametrize("proxy", ["socks5://me:hunter2@127.0.0.1:1", "http://me:hunter2@[", "http://"])
+def test_a_proxy_that_cannot_work_is_named(setenv, proxy):
+    setenv("ALL_PROXY", proxy)
+    with pytest.raises(BadNetworkSetting, match="ALL_PROXY") as raised:
+        proxy_for(httpx.URL("https://a.test"))
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("status", "kind"), [(403, ConnectionDown), (407, ConnectionDown), (503, TryLater)])
+def test_a_proxy_that_refuses_a_tunnel_is_named(setenv, status, kind):
+    with pytest.raises(kind, match=f"proxy refused.*{status}") as raised:
+        ask_over_tls(b"HTTP/1.1 %d No\r\ncontent-length: 0\r\n\r\n" % status, setenv=setenv)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_private_certificate_is_refused_until_it_is_named(certificate, setenv):
+    body = b'{"answers": {"q0": {"noul": 1}}}'
+    reply = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%s" % (len(body), body)
+    with pytest.raises(ConnectionDown, match=r"not trusted \(self.signed certificate\).*SSL_CERT_FILE"):
+        ask_over_tls(reply, certificate=certificate)
+    setenv("SSL_CERT_FILE", str(certificate))
+    assert ask_over_tls(reply, certificate=certificate).answers[0].value == 1
+
+
+def test_the_systems_store_is_trusted():
+    system = ssl.create_default_context().get_ca_certs(binary_form=True)
+    if not system:
+        pytest.skip("this system keeps its certificates in no file")
+    assert set(system) <= set(trust_for(httpx.URL("https://a.test"), None).get_ca_certs(binary_form=True))
+
+
+@pytest.mark.parametrize("content", [None, "not a certificate"])
+def test_a_bad_certificate_file_is_named_and_stops_only_https(fake, tmp_path, setenv, content):
+    path = tmp_path / "roots.pem"
+    if content:
+        path.write_text(content)
+    setenv("SSL_CERT_FILE", str(path))
+    assert ask(fake, "typesafe").answers[0].value == 0.95
+    with pytest.raises(ConnectionDown, match=r"SSL_CERT_FILE .* cannot be read"):
+        ask(fake, "typesafe", base_url=fake.url.replace("http", "https"))
+
+
+def test_an_error_shows_no_python_object(fake):
+    with pytest.raises(TryLater) as raised:
+        ask(fake, "typesafe", base_url=f"https://127.0.0.1:{free_port()}")
+    assert "ssl" not in str(raised.value).lower()
