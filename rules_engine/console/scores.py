@@ -48,7 +48,9 @@ async def scores_page(request: Request, app: App, page: Annotated[Page, paging(2
     form = Form.queried(request)
     found: Found[Score] = Found([], 0)
     with form.checking(filter_rows.places(form)):
-        found = await app.database.read(find_scores, *_search(app, form), page.limit, page.offset)
+        query, filters = _search(app, form)
+        reader = app.database.search if filters else app.database.read
+        found = await reader(find_scores, query, filters, page.limit, page.offset)
     names = await app.database.read(scores.names)
     return render(
         request,
@@ -80,10 +82,10 @@ async def download_scores(request: Request, app: App) -> Response:
     async def chunks() -> AsyncIterator[str]:
         # Without the byte order mark, Excel reads UTF-8 as the system's code page.
         yield "\ufeff" + _lines([_COLUMNS])
-        text, last = await app.database.read(read, None)
+        text, last = await app.database.search(read, None)
         while last:
             yield text
-            text, last = await app.database.read(read, last)
+            text, last = await app.database.search(read, last)
 
     headers = HEADERS | {"Content-Disposition": 'attachment; filename="scores.csv"'}
     return StreamingResponse(chunks(), media_type="text/csv", headers=headers)

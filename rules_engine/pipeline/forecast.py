@@ -54,7 +54,7 @@ async def forecast(app: Pipeline, revision: Revision, call_cost: float | None = 
     def read(tx: Tx) -> tuple[int, float, float, list[Request | None]]:
         return _traffic(tx, app.runtime, revision)
 
-    total, seconds, matches, rendered = await app.database.read(read)
+    total, seconds, matches, rendered = await app.database.search(read)
     if not total:
         return None
     rule, requests = revision.rule, [request for request in rendered if request]

@@ -9,6 +9,7 @@ from rules_engine.rules.filters import Filter
 from rules_engine.rules.matcher import select
 from rules_engine.rules.target import Target
 from rules_engine.store import scores, spans
+from rules_engine.store.database import renew_snapshot
 from rules_engine.store.scores import ScoreQuery
 from rules_engine.store.spans import SpanQuery, StoredSpan
 from rules_engine.store.sql import Tx
@@ -39,6 +40,7 @@ def find_spans(
         return Found(spans.newest(tx, query, limit, offset), spans.total(tx, query))
     pages = spans.scan(tx, query)
     return _paged(
+        tx,
         ((len(page), [page[i] for i in select([one.span for one in page], filters)]) for page in pages),
         limit,
         offset,
@@ -53,7 +55,10 @@ def find_scores(
             scores.page(tx, query, limit, offset), *scores.total(tx, query, offset + limit + MAX_COUNTED)
         )
     return _paged(
-        ((len(page), matching_scores(tx, page, filters)) for page in _score_pages(tx, query)), limit, offset
+        tx,
+        ((len(page), matching_scores(tx, page, filters)) for page in _score_pages(tx, query)),
+        limit,
+        offset,
     )
 
 
@@ -78,7 +83,7 @@ def _score_pages(tx: Tx, query: ScoreQuery) -> Iterator[list[Score]]:
         last = page[-1]
 
 
-def _paged(pages: Iterable[tuple[int, list[_T]]], limit: int, offset: int) -> Found[_T]:
+def _paged(tx: Tx, pages: Iterable[tuple[int, list[_T]]], limit: int, offset: int) -> Found[_T]:
     """Each page comes with the number of candidates that it was chosen from."""
     items: list[_T] = []
     looked = total = 0
@@ -87,4 +92,5 @@ def _paged(pages: Iterable[tuple[int, list[_T]]], limit: int, offset: int) -> Fo
             return Found(items, total, exact=False, stopped_early=True)
         items += matches[max(0, offset - total) : max(0, offset + limit - total)]
         looked, total = looked + size, total + len(matches)
+        renew_snapshot(tx)
     return Found(items, total)

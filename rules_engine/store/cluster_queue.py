@@ -18,6 +18,7 @@ from rules_engine.store import jobs
 from rules_engine.store.batcher import Batcher
 from rules_engine.store.catalog import CatalogCache
 from rules_engine.store.database import Database
+from rules_engine.store.postgres import end_stalled_writes
 from rules_engine.store.queue import Handler, Job
 from rules_engine.store.sessions import Driver
 from rules_engine.store.sql import Tx
@@ -69,7 +70,8 @@ class ClusterQueue:
         self._catalogs = catalogs
         self._limit = limit
         self._clock = clock
-        self._driver = Driver(database.location)
+        assert database.server
+        self._driver = Driver(database.server)
         self._queries = _Queries(self._driver, self._current_limits)
         self._manager = pgqueuer.QueueManager(self._queries, jobs.SETTINGS.channel)
         self._finished: Batcher[int, None] = Batcher(self._finish)
@@ -102,7 +104,13 @@ class ClusterQueue:
             await asyncio.wait([self._running])
         await self._driver.close()
 
-    async def trim_log(self) -> None:
+    async def end_stalled_writes(self) -> None:
+        if ended := await self._database.read(end_stalled_writes):
+            log.warning("Ended %d transactions of a node that has stopped answering.", ended)
+
+    async def tidy(self) -> None:
+        """Frees the jobs that the database stamped while its clock was ahead, and trims the claims' log."""
+        await self._database.write(jobs.free_from_future)
         while await self._database.write(jobs.trim_log, _TRIM_STEP) == _TRIM_STEP:  # noqa: ASYNC110
             await asyncio.sleep(0)
 
@@ -126,7 +134,7 @@ class ClusterQueue:
         stale = (rows[0]["version"] if rows else "") != self._version
         if stale or time.monotonic() > self._read_at + _REREAD_SECONDS:
             with suppress(Unavailable):
-                self._version, names = await self._database.read(self._connections)
+                self._version, names = await self._database.peek(self._connections)
                 self._read_at = time.monotonic()
                 for name in names - self._manager.entrypoint_registry.keys():
                     self._manager.entrypoint(name)(self._run)
@@ -156,5 +164,6 @@ class ClusterQueue:
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _finish(self, ids: list[int]) -> list[None]:
-        await self._database.write(lambda tx: jobs.finish(tx, ids, self._clock()))
+        worker = self._manager.queue_manager_id
+        await self._database.write(lambda tx: jobs.finish(tx, ids, worker, self._clock()))
         return [None] * len(ids)

@@ -6,6 +6,7 @@ sees what `put`'s transaction made pending, or has made room for a new job.
 """
 
 from collections.abc import Collection, Iterable
+from uuid import UUID
 
 from pgqueuer.adapters.persistence.qb import QueryBuilderEnvironment
 from pgqueuer.domain.settings import DBSettings, Durability
@@ -46,7 +47,7 @@ _PUT = text("""
 """)
 _FINISH = text("""
     DELETE FROM pgqueuer WHERE id = ANY(ARRAY(
-        SELECT id FROM pgqueuer WHERE id = ANY(CAST(:ids AS bigint[]))
+        SELECT id FROM pgqueuer WHERE id = ANY(CAST(:ids AS bigint[])) AND queue_manager_id = :worker
         ORDER BY dedupe_key COLLATE "C" FOR UPDATE
     ))
     RETURNING entrypoint, convert_from(payload, 'UTF8')
@@ -61,6 +62,12 @@ _ENTRYPOINTS = text("""
     )
     SELECT name FROM found WHERE name IS NOT NULL
     UNION SELECT entrypoint FROM pgqueuer WHERE status = 'picked'
+""")
+_FREE = text("""
+    UPDATE pgqueuer SET created = now(), heartbeat = now(), execute_after = now() WHERE id = ANY(ARRAY(
+        SELECT id FROM pgqueuer WHERE greatest(created, heartbeat) > now() + interval '1 minute'
+        FOR UPDATE SKIP LOCKED
+    ))
 """)
 _TRIM = text("DELETE FROM pgqueuer_log WHERE id = ANY(ARRAY(SELECT id FROM pgqueuer_log LIMIT :most))")
 
@@ -96,11 +103,11 @@ def put_all_pending(tx: Tx, now: float) -> None:
             put(tx, (Job(*row) for row in rows), now)
 
 
-def finish(tx: Tx, ids: Collection[int], now: float) -> None:
-    """Ends these jobs. Whatever of their work is still pending gets a new one."""
+def finish(tx: Tx, ids: Collection[int], worker: UUID, now: float) -> None:
+    """Ends these jobs, unless another worker has taken them over. Work still pending gets a new job."""
     # If a crash undoes this, the jobs are handed out again, and find nothing to do.
     tx.exec_driver_sql("SET LOCAL synchronous_commit = off")
-    ended = {tuple(row) for row in tx.execute(_FINISH, {"ids": list(ids)})}
+    ended = {tuple(row) for row in tx.execute(_FINISH, {"ids": list(ids), "worker": worker})}
     left = tx.execute(_WAITING.where(_E.target.in_({target for _, target in ended})))
     put(tx, [Job(*row) for row in left if row[:2] in ended], now)
 
@@ -108,6 +115,11 @@ def finish(tx: Tx, ids: Collection[int], now: float) -> None:
 def entrypoints(tx: Tx) -> list[str]:
     """The ids of the connections that have jobs, deleted ones included."""
     return list(tx.scalars(_ENTRYPOINTS))
+
+
+def free_from_future(tx: Tx) -> None:
+    """Makes due the jobs that were queued or claimed at a time that has yet to come."""
+    tx.execute(_FREE)
 
 
 def trim_log(tx: Tx, most: int) -> int:

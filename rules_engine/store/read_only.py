@@ -7,7 +7,7 @@ from sqlalchemy import URL, Engine, NullPool, create_engine, exc, inspect
 from rules_engine.errors import Invalid, Unavailable
 from rules_engine.store import configuration
 from rules_engine.store.configuration import StoredConnection
-from rules_engine.store.database import is_postgres_url, postgres_arguments
+from rules_engine.store.postgres_url import is_postgres_url, postgres_arguments
 from rules_engine.store.tables.configuration import CONNECTIONS
 from rules_engine.store.vault import Vault, key_file
 
@@ -32,11 +32,7 @@ def read_connections(location: str, secret_key: str) -> list[StoredConnection]:
 def _engine(location: str) -> Engine:
     if is_postgres_url(location):
         arguments = postgres_arguments(location)
-        try:
-            return create_engine("postgresql+psycopg://", connect_args=arguments, poolclass=NullPool)
-        except ModuleNotFoundError:
-            remedy = "Install spanjudge with its postgres extra."
-            raise Invalid("--database", "PostgreSQL needs a driver", remedy) from None
+        return create_engine("postgresql+psycopg://", connect_args=arguments, poolclass=NullPool)
     if not Path(location).is_file():
         named = "this" if "://" in location else location
         raise Invalid("--database", f"{named} is not a file", "Give a SQLite file, or a postgresql:// URL.")

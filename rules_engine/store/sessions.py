@@ -11,7 +11,7 @@ from pgqueuer.core.tm import TaskManager, cancel_and_wait
 from pgqueuer.ports.driver import NotifyCallback
 from psycopg import AsyncConnection, OperationalError, errors, sql
 
-from rules_engine.store.database import postgres_arguments
+from rules_engine.store.postgres import PostgresServer
 
 log = logging.getLogger(__name__)
 
@@ -19,17 +19,15 @@ _T = TypeVar("_T")
 _RETRY_SECONDS = 0.5
 #: Sets our advisory locks apart from those of other programs.
 _TIMED_JOBS = 0x53504A42
-# The keepalives free the locks of a host that has vanished. Compiling a claim costs more than running it.
-_SETUP = """
-    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 3; SET tcp_keepalives_count = 3; SET jit = off
-"""
+#: Often enough that the server never takes the listener for a stalled node.
+_LISTEN_SECONDS = 2.0
 
 
 class _Session:
     """A connection that is opened on first use, and again after it breaks."""
 
-    def __init__(self, location: str) -> None:
-        self._arguments = postgres_arguments(location)
+    def __init__(self, server: PostgresServer) -> None:
+        self._server = server
         self._connection: AsyncConnection | None = None
         self._opening = asyncio.Lock()
 
@@ -37,8 +35,7 @@ class _Session:
         async with self._opening:
             if self._connection is None or self._connection.closed:
                 await self.close()
-                self._connection = await AsyncConnection.connect(autocommit=True, **self._arguments)
-                await self._connection.execute(_SETUP)
+                self._connection = await self._server.session()
             return self._connection
 
     async def close(self) -> None:
@@ -47,10 +44,10 @@ class _Session:
 
 
 class Turns:
-    """Which timed jobs are this node's. A job stays with the node that took its lock, until that one goes."""
+    """Which timed jobs are this node's. A job stays with its lock's holder, until that goes or stalls."""
 
-    def __init__(self, location: str) -> None:
-        self._session = _Session(location)
+    def __init__(self, server: PostgresServer) -> None:
+        self._session = _Session(server)
         self._held: dict[str, AsyncConnection] = {}
 
     async def is_ours(self, name: str) -> bool:
@@ -79,14 +76,14 @@ class Driver:
     It listens on a second connection: on one, each statement would wait up to a second for the listener.
     """
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, server: PostgresServer) -> None:
         #: Once it is set, a fault is raised, not waited out.
         self.shutdown = asyncio.Event()
         self.tm = TaskManager()
         #: Whether PGQueuer has been told of a change, and has not looked yet. It queues up every notice, and
         #: looks once for each, so under load it would fall ever further behind.
         self.woken = False
-        self._statements, self._notices = _Session(location), _Session(location)
+        self._statements, self._notices = _Session(server), _Session(server)
         self._away = False
 
     async def fetch(self, query: str, *args: object) -> list[dict[str, object]]:
@@ -133,7 +130,7 @@ class Driver:
             try:
                 connection = await self._notices.connection()
                 await connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(channel)))
-                async for notice in connection.notifies():
+                async for notice in connection.notifies(timeout=_LISTEN_SECONDS):
                     change = "table_changed_event" in notice.payload
                     if not (change and self.woken):
                         self.woken |= change

@@ -28,7 +28,7 @@ def install(pipeline: Pipeline) -> None:
 
 
 async def tick(pipeline: Pipeline) -> None:
-    database, runtime = pipeline.database, pipeline.runtime
+    database, runtime = pipeline.runtime.database, pipeline.runtime
     tests = {stored.id: stored for stored in await database.peek(list_tests)}
     for stored in tests.values():
         with suppress(NotFound):  # Here and below: a test may be deleted at any moment.

@@ -1,0 +1,240 @@
+"""Connections to PostgreSQL, on which neither side waits for ever.
+
+The server's timeouts free what a stopped node holds. Ours notice a server that has gone silent, which TCP
+does not when a proxy keeps the connection open.
+"""
+
+import math
+import time
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg import errors
+from sqlalchemy import Engine, create_engine, event, exc, text
+
+from rules_engine.errors import Invalid, Unavailable
+from rules_engine.store.sql import Tx
+
+_T = TypeVar("_T")
+
+#: A node that says nothing for this long loses its locks.
+STALLED_SECONDS = 15
+_STATEMENT_SECONDS = 60
+_PING_SECONDS = 3.0
+#: After a silence, calls are refused for this long, so that those in line do not each wait in turn.
+_REFUSE_SECONDS = 1.0
+_SILENT = "the server does not answer"
+
+_SETTINGS = {
+    "lock_timeout": "3s",
+    "statement_timeout": f"{_STATEMENT_SECONDS}s",
+    "idle_in_transaction_session_timeout": f"{STALLED_SECONDS}s",
+    "tcp_keepalives_idle": "10",
+    "tcp_keepalives_interval": "3",
+    "tcp_keepalives_count": "3",
+}
+#: A read holds up no other, and may compute for long between its statements.
+_FOR_READS = {"idle_in_transaction_session_timeout": "10min"}
+#: Compiling a claim of PGQueuer's costs more than running it.
+_FOR_SESSIONS = {"idle_session_timeout": f"{STALLED_SECONDS}s", "jit": "off"}
+_FOR_UPKEEP = _FOR_READS | {
+    "lock_timeout": "0",
+    "statement_timeout": "0",
+    "application_name": "spanjudge upkeep",
+}
+# By statement, since poolers refuse settings at connection. One that an older server lacks is left out.
+_SET = """
+    SELECT set_config(name, value, %s) FROM unnest(%s::text[], %s::text[]) AS wanted (name, value)
+    WHERE current_setting(name, true) IS NOT NULL
+"""
+_END_STALLED = text("""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = session_user
+        AND application_name = current_setting('application_name') AND backend_xid IS NOT NULL
+        AND state = 'active' AND wait_event_type = 'Client'
+        AND state_change < clock_timestamp() - :seconds * interval '1 second'
+""")
+
+
+class _Watched:
+    """What both kinds of connection do to give up on a silent server."""
+
+    server: "PostgresServer | None" = None
+    #: How long the server may say nothing, while it is not known to be silent.
+    patience: float = _STATEMENT_SECONDS + 5
+    gave_up = False
+    _heard_at = -math.inf
+
+    def _watch(self, steps: Generator[Any, Any, _T]) -> Generator[Any, Any, _T]:
+        """Passes on the driver's steps. The driver resumes them with nothing ready ten times a second."""
+        since = time.monotonic()
+        try:
+            wanted = next(steps)
+            while True:
+                if ready := (yield wanted):
+                    since = self._heard_at = time.monotonic()
+                else:
+                    self._check(time.monotonic() - since)
+                wanted = steps.send(ready)
+        except StopIteration as stop:
+            result: _T = stop.value
+            return result
+
+    def _check(self, waited: float) -> None:
+        if self.server is None or waited < _PING_SECONDS:
+            return
+        if waited > self.patience:
+            self.server.silent_at = time.monotonic()
+        if self.server.silent_at > self._heard_at and self.patience < math.inf:
+            self.gave_up = True
+            raise psycopg.OperationalError(_SILENT)
+
+
+class _PooledConnection(_Watched, psycopg.Connection[Any]):
+    def wait(self, gen: Generator[Any, Any, _T], *args: Any, **kwargs: Any) -> _T:
+        try:
+            return super().wait(self._watch(gen), *args, **kwargs)
+        finally:
+            if self.gave_up:
+                self.pgconn.finish()
+
+
+class _SessionConnection(_Watched, psycopg.AsyncConnection[Any]):
+    async def wait(self, gen: Generator[Any, Any, _T], *args: Any, **kwargs: Any) -> _T:
+        try:
+            return await super().wait(self._watch(gen), *args, **kwargs)
+        finally:
+            if self.gave_up:
+                self.pgconn.finish()
+
+
+class PostgresServer:
+    """Opens a node's connections. When one of them finds the server silent, the others give up too."""
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        self._arguments = dict(arguments)
+        self.silent_at = -math.inf
+
+    @classmethod
+    def checked(cls, arguments: Mapping[str, Any]) -> "PostgresServer":
+        """Refuses a server that could not be relied on later."""
+        try:
+            with (
+                psycopg.connect(autocommit=True, **arguments) as first,
+                psycopg.connect(autocommit=True, **arguments) as second,
+            ):
+                _check_sessions(first, second)
+                if first.execute("SHOW transaction_read_only").fetchone() == ("on",):
+                    raise Invalid("database", "the server is read-only", "Name the primary, not a standby.")
+        except psycopg.ProgrammingError as error:
+            raise Invalid("database", str(error).partition("\n")[0]) from None
+        except psycopg.Error as error:
+            raise Unavailable(f"The database is not available: {str(error).splitlines()[0]}") from None
+        return cls(arguments)
+
+    def engine(self, connections: int, *, write: bool) -> Engine:
+        engine = create_engine(
+            "postgresql+psycopg://",
+            creator=lambda: self._connect(_SETTINGS if write else _SETTINGS | _FOR_READS),
+            pool_size=connections,
+            pool_use_lifo=True,
+            hide_parameters=True,
+            # A read sees one moment of the database, as it does on SQLite.
+            isolation_level="READ COMMITTED" if write else "REPEATABLE READ",
+        )
+        event.listen(engine, "checkout", self._ping)
+        return engine
+
+    async def session(self) -> psycopg.AsyncConnection[Any]:
+        """A connection outside any transaction. The server ends it unless it is used every few seconds."""
+        connection = await _SessionConnection.connect(autocommit=True, **self._arguments)
+        connection.server = self
+        try:
+            await connection.execute(_SET, _parameters(_SETTINGS | _FOR_SESSIONS))
+        except BaseException:
+            await connection.close()
+            raise
+        return connection
+
+    @contextmanager
+    def unhurried(self, tx: Tx) -> Iterator[None]:
+        """Lifts the timeouts for this transaction, and explains a missing right."""
+        connection: Any = tx.connection.driver_connection
+        tx.exec_driver_sql(_SET, _parameters(_FOR_UPKEEP, local=True))
+        connection.patience = math.inf
+        try:
+            yield
+        except exc.ProgrammingError as error:
+            if not isinstance(error.orig, errors.InsufficientPrivilege | errors.InvalidSchemaName):
+                raise
+            remedy = (
+                "Its user must own spanjudge's tables, and be able to create them: "
+                "make it the database's owner, or run GRANT USAGE, CREATE ON SCHEMA public TO that user."
+            )
+            raise Invalid("database", str(error.orig).partition("\n")[0], remedy) from None
+        finally:
+            connection.patience = _Watched.patience
+
+    def _refuse_while_silent(self) -> None:
+        if time.monotonic() < self.silent_at + _REFUSE_SECONDS:
+            raise psycopg.OperationalError(_SILENT)
+
+    def _connect(self, settings: Mapping[str, str]) -> _PooledConnection:
+        self._refuse_while_silent()
+        try:
+            connection = _PooledConnection.connect(**self._arguments)
+        except errors.ConnectionTimeout:
+            self.silent_at = time.monotonic()
+            raise
+        connection.server = self
+        _run_briefly(connection, _SET, _parameters(settings))
+        return connection
+
+    def _ping(self, connection: _PooledConnection, *_: object) -> None:
+        """A connection that has broken in the pool is replaced before it is used."""
+        self._refuse_while_silent()
+        try:
+            _run_briefly(connection, ";")
+        except psycopg.Error as error:
+            self._refuse_while_silent()
+            raise exc.InvalidatePoolError(str(error)) from error
+
+
+def end_stalled_writes(tx: Tx) -> int:
+    """Ends the transactions of nodes that stopped amid a batch of statements, and returns how many.
+
+    PostgreSQL counts those as neither idle nor running, so none of its timeouts applies.
+    """
+    return len(tx.execute(_END_STALLED, {"seconds": STALLED_SECONDS}).all())
+
+
+def _run_briefly(connection: _PooledConnection, statement: str, parameters: Any = None) -> None:
+    """Runs a statement that a live server answers at once, outside any transaction."""
+    connection.patience, connection.autocommit = _PING_SECONDS, True
+    try:
+        connection.execute(statement, parameters, prepare=False)
+    except psycopg.Error:
+        connection.close()
+        raise
+    connection.patience, connection.autocommit = _Watched.patience, False
+
+
+def _parameters(settings: Mapping[str, str], *, local: bool = False) -> tuple[bool, list[str], list[str]]:
+    return local, list(settings), list(settings.values())
+
+
+def _check_sessions(first: psycopg.Connection[Any], second: psycopg.Connection[Any]) -> None:
+    """Each connection must keep a server process to itself. The uneven order shows a pooler that rotates."""
+    pairs = [
+        (
+            connection is first,
+            connection.execute("SELECT pg_backend_pid(), pg_postmaster_start_time()").fetchone(),
+        )
+        for connection in (first, first, second, first, second, second)
+    ]
+    if not len(set(pairs)) == len({process for _, process in pairs}) == 2:
+        problem = "it is reached through a pooler in transaction or statement mode"
+        remedy = "Connect directly, or set pool_mode = session: spanjudge needs LISTEN and advisory locks."
+        raise Invalid("database", problem, remedy)

@@ -1,0 +1,94 @@
+"""A SQLite file: owning it, connecting to it, and keeping its write-ahead log short."""
+
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from sqlalchemy import URL, Engine, create_engine, event
+
+from rules_engine.errors import Invalid
+
+#: The first with RETURNING.
+_OLDEST_VERSION = (3, 35)
+LOG_BYTES = 64 << 20
+#: How long writes may wait for the readers to leave an overlong log.
+_TRIM_WAIT_SECONDS = 1.0
+#: On macOS only `fullfsync` gets past the drive's cache. Elsewhere it does nothing.
+_PRAGMAS = ("fullfsync=ON", "synchronous=FULL", "journal_mode=WAL", f"journal_size_limit={LOG_BYTES}")
+#: A span's index entry lands on a random page: keep 16 MB of those, and copy them out of the log less often.
+_WRITER_PRAGMAS = ("cache_size=-16000", "wal_autocheckpoint=6000", "temp_store=MEMORY")
+
+
+class SqliteFile:
+    """Held by this process alone, until `release`."""
+
+    def __init__(self, location: str) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            problem = f"this Python has SQLite {sqlite3.sqlite_version}, and spanjudge needs 3.35 or later"
+            raise Invalid("database", problem, "Use a newer build of Python, the container, or PostgreSQL.")
+        self._lock = _own(location)
+        self._location = location
+        self._log = Path(f"{Path(location).resolve()}-wal")
+        self._stuck_at = 0
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def engine(self, connections: int, *, write: bool) -> Engine:
+        # With no isolation level the driver opens no transaction by itself, so the caller chooses the kind.
+        engine = create_engine(
+            URL.create("sqlite", database=self._location),
+            connect_args={"isolation_level": None},
+            pool_size=connections,
+            pool_use_lifo=True,
+            hide_parameters=True,
+        )
+
+        @event.listens_for(engine, "connect")
+        def configure(connection: Any, _record: Any) -> None:
+            for pragma in (*_PRAGMAS, *(_WRITER_PRAGMAS if write else ())):
+                connection.execute(f"PRAGMA {pragma}")
+
+        return engine
+
+    def log_size(self) -> int:
+        try:
+            return self._log.stat().st_size
+        except OSError:
+            return 0
+
+    def trim_log(self, *, insist: bool = False) -> None:
+        """Empties an overlong log, which readers that overlap keep SQLite from doing. Call it between writes.
+
+        When a long reader is in the way, the next try comes once the log has grown further, or on `insist`.
+        """
+        if self.log_size() <= LOG_BYTES + (0 if insist else self._stuck_at):
+            return
+        with (
+            suppress(sqlite3.OperationalError),  # A full disk is reported by the next write.
+            closing(sqlite3.connect(self._location, timeout=_TRIM_WAIT_SECONDS)) as connection,
+        ):
+            for pragma in (*_PRAGMAS, "wal_checkpoint(TRUNCATE)"):
+                connection.execute(f"PRAGMA {pragma}")
+        self._stuck_at = self.log_size()
+
+
+def _own(location: str) -> FileLock:
+    remedy = "Give the path of a SQLite file, or a postgresql:// URL."
+    if "://" in location:
+        raise Invalid("database", f"{location.partition('://')[0]}:// is not supported", remedy)
+    if location == ":memory:" or Path(location).is_dir():
+        raise Invalid("database", f"{location!r} is not a file", remedy)
+    lock = FileLock(f"{Path(location).resolve()}.lock", thread_local=False)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        remedy = "Stop that one, name another file, or run several servers on PostgreSQL."
+        raise Invalid(
+            "database", f"{location} is already in use by another spanjudge process", remedy
+        ) from None
+    except OSError as error:
+        raise Invalid("database", f"{location} cannot be opened: {error.strerror}", remedy) from None
+    return lock
