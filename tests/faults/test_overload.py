@@ -28,14 +28,14 @@ def stall(monkeypatch):
     going = threading.Event()
 
     def stall(server):
-        database = server.pipeline.database
-        transaction = database.transaction
+        database = server.pipeline.runtime.database
+        transaction = database._transaction
 
-        def stalled(*, write=True):
+        def stalled(write):
             assert not write or going.wait(60)
             return transaction(write=write)
 
-        monkeypatch.setattr(database, "transaction", stalled)
+        monkeypatch.setattr(database, "_transaction", stalled)
         return going
 
     yield stall
