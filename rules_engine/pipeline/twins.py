@@ -35,10 +35,10 @@ def judged_elsewhere(
     found = {}
     for outcome in due:
         row, target = outcome.evaluation, Target.of(outcome.evaluation.target)
-        for ids in sorted(candidates.get((target.trace_id, target.span_id), ())):
+        for ids, nested in sorted(candidates.get((target.trace_id, target.span_id), {}).items()):
             twin = Target("span", *ids)
             rival, ours, theirs = rivals[twin.key].get(row.rule_id), loaded[target], loaded.get(twin)
-            if rival and theirs and _same_call(ours, theirs):
+            if rival and theirs and _same_call(ours, theirs, nested):
                 begun = rival.status != "pending" or rival.attempts > row.attempts == 0
                 if begun or (
                     not row.attempts
@@ -48,8 +48,8 @@ def judged_elsewhere(
     return found
 
 
-def _same_call(a: Material, b: Material) -> bool:
-    return are_twins(a.spans[0], a.subject.conversation, b.spans[0], b.subject.conversation)
+def _same_call(a: Material, b: Material, nested: bool) -> bool:
+    return are_twins(a.spans[0], a.subject.conversation, b.spans[0], b.subject.conversation, nested=nested)
 
 
 def _rank(row: Evaluation, material: Material, revision: Revision) -> tuple[bool, bool, int]:

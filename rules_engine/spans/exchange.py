@@ -1,7 +1,7 @@
 """The conversation in a whole trace or session."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from rules_engine.spans.conversation import Conversation
@@ -10,12 +10,13 @@ from rules_engine.spans.messages import Message, ToolCall, ToolResult
 from rules_engine.spans.recognition import describe
 from rules_engine.spans.span import Span
 from rules_engine.spans.span_reading import read
-from rules_engine.spans.twins import are_twins
+from rules_engine.spans.twins import MOST_NESTED, are_twins
 
 _Reading = tuple[Span, Conversation]
 
 # Twins start within moments of each other, so each call is compared with this many before it.
 _TWIN_REACH = 64
+_MOST_TWINS = 8
 
 
 def read_trace(spans: Sequence[Span], logs: Sequence[LogRecord] = ()) -> Conversation:
@@ -26,7 +27,7 @@ def read_trace(spans: Sequence[Span], logs: Sequence[LogRecord] = ()) -> Convers
 def read_session(spans: Sequence[Span], logs: Sequence[LogRecord] = ()) -> Conversation:
     """Several traces as one exchange. `query` and `generation` are those of the last trace that has any."""
     readings = _readings(spans, logs)
-    calls = _without_twins([reading for reading in readings if describe(reading[0]).role == "call"])
+    calls = _without_twins(readings)
     kept = {id(span) for span, _ in calls}
     traces: dict[str, list[_Reading]] = defaultdict(list)
     for span, conversation in readings:
@@ -141,16 +142,21 @@ def _readings(spans: Sequence[Span], logs: Sequence[LogRecord]) -> list[_Reading
     ]
 
 
-def _without_twins(calls: Sequence[_Reading]) -> list[_Reading]:
+def _without_twins(readings: Sequence[_Reading]) -> list[_Reading]:
     """One span for each call: the first, unless a later one has the reply that it lacks."""
+    by_ids = {(span.trace_id, span.span_id): span for span, _ in readings}
     groups: list[list[_Reading]] = []
-    for span, said in calls:
+    for span, said in readings:
+        if describe(span).role != "call":
+            continue
+        above = _ancestors(span, by_ids)
         for group in reversed(groups[-_TWIN_REACH:]):
-            if group[0][0].end_ns < span.start_ns or any(
-                s.scope_name == span.scope_name for s, _ in group[1:]
-            ):
+            if group[0][0].end_ns < span.start_ns or len(group) > _MOST_TWINS:
                 continue
-            if any(are_twins(span, said, *member) for member in group):
+            if any(twin.scope_name == span.scope_name and twin not in above for twin, _ in group[1:]):
+                continue
+            twins = (are_twins(span, said, *member, nested=member[0] in above) for member in group)
+            if any(twins):
                 group.append((span, said))
                 break
         else:
@@ -159,6 +165,16 @@ def _without_twins(calls: Sequence[_Reading]) -> list[_Reading]:
         max(group, key=lambda member: (member[1].reply is not None, bool(member[1].query)))
         for group in groups
     ]
+
+
+def _ancestors(span: Span, by_ids: Mapping[tuple[str, str], Span]) -> list[Span]:
+    """The nearest spans above this one, up to a tool: a call that a tool makes is a call of its own."""
+    found: list[Span] = []
+    while len(found) < MOST_NESTED and (parent := by_ids.get((span.trace_id, span.parent_id))):
+        if describe(parent).role == "tool":
+            break
+        found.append(span := parent)
+    return found
 
 
 def _outermost(trace: Sequence[_Reading]) -> Conversation | None:

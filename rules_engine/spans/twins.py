@@ -1,6 +1,6 @@
 """Two spans, one model call: what happens when an application runs two instrumentations.
 
-One wraps the other, so one span's time lies inside the other's. They may be parent and child, or in
+One wraps the other, so one span's time lies inside the other's. One may descend from the other, or they may be in
 different traces: a framework's callbacks often do not make their span the current one. One may have no
 content, as when a provider's SDK traces itself.
 """
@@ -11,6 +11,9 @@ from rules_engine.spans.conversation import Conversation
 from rules_engine.spans.recognition import describe
 from rules_engine.spans.span import STATUS_ERROR, Span
 
+MOST_NESTED = 4
+"""How many levels apart two spans of one call are looked for."""
+
 _SHARED_TIME = 0.8  # of the shorter span; clocks differ, and a stream's spans close in either order
 _SLACK_NS = 1_000_000
 _PROCESS_KEYS = ("service.name", "service.instance.id", "host.name", "process.pid")
@@ -19,14 +22,18 @@ _ID_FAMILY = re.compile("chatcmpl-|resp_|msg_")
 _RAW_ID = re.compile(rf'"id": ?"((?:{_ID_FAMILY.pattern})[^"\\]{{1,200}})"')
 
 
-def are_twins(a: Span, said_a: Conversation, b: Span, said_b: Conversation) -> bool:
-    """Whether two spans describe one model call. Either may lack content: judge the one that has it."""
-    if not _run_together(a, b) or _disagree(said_a, said_b):
+def are_twins(a: Span, said_a: Conversation, b: Span, said_b: Conversation, *, nested: bool = False) -> bool:
+    """Whether two spans describe one model call. Either may lack content: judge the one that has it.
+
+    `nested` says that one descends from the other, which they can only tell themselves of a parent and child.
+    """
+    nested = nested or _nested(a, b)
+    if not _run_together(a, b, nested) or _disagree(said_a, said_b):
         return False
     same_id = _compare_ids(a, b)
     if same_id is False:
         return False
-    if same_id or _nested(a, b):
+    if same_id or nested:
         return True
     # With no id to go by, the rest must all fit, or two equal calls made at once would become one.
     if not (_same_model(a, b) and (_inside(a, b) or _inside(b, a))):
@@ -40,8 +47,8 @@ def are_twins(a: Span, said_a: Conversation, b: Span, said_b: Conversation) -> b
     return counted_alike or (a.status_code == STATUS_ERROR and bool(said_a.query and said_b.query))
 
 
-def _run_together(a: Span, b: Span) -> bool:
-    if not _nested(a, b):
+def _run_together(a: Span, b: Span, nested: bool) -> bool:
+    if not nested:
         shared = min(a.end_ns, b.end_ns) - max(a.start_ns, b.start_ns)
         shorter = min(a.end_ns - a.start_ns, b.end_ns - b.start_ns)
         if a.scope_name == b.scope_name or shared < 0 or shared < _SHARED_TIME * shorter:
@@ -62,15 +69,19 @@ def _inside(inner: Span, outer: Span) -> bool:
 
 
 def _disagree(a: Conversation, b: Conversation) -> bool:
-    if a.query and b.query and a.query.split() != b.query.split():
+    if a.query and b.query and _squeezed(a.query) != _squeezed(b.query):
         return True
     if a.reply is None or b.reply is None:
         return False
     names = [call.name for call in a.tool_calls], [call.name for call in b.tool_calls]
-    # Libraries join a reply's parts with a newline, a space or nothing.
-    return "".join(a.reply.text.split()) != "".join(b.reply.text.split()) or (
-        all(names) and names[0] != names[1]
-    )
+    if all(names) and names[0] != names[1]:
+        return True
+    return _squeezed(a.reply.text) != _squeezed(b.reply.text)
+
+
+def _squeezed(text: str) -> str:
+    """The text without white space: libraries join parts with a newline, a space or nothing."""
+    return "".join(text.split())
 
 
 def _same_model(a: Span, b: Span) -> bool:

@@ -1,11 +1,12 @@
 """Statements that find the other spans that may describe the same model call."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from sqlalchemy import bindparam, func, literal_column, select
 
 from rules_engine.spans.span import Span
+from rules_engine.spans.twins import MOST_NESTED
 from rules_engine.store.spans import LONGEST_SCOPE_NAME, SpanIds
 from rules_engine.store.sql import Tx, chunks
 from rules_engine.store.tables.telemetry import SPANS
@@ -19,11 +20,11 @@ _S = SPANS.c
 _IS_CALL = _S.role == literal_column("'call'")
 _SCOPE_BEFORE = select(func.max(_S.scope_name)).where(_IS_CALL, _S.scope_name < bindparam("scope"))
 _LAST_SCOPE = select(func.max(_S.scope_name)).where(_IS_CALL)
-_NESTED = select(_S.trace_id, _S.span_id, _S.parent_id).where(
-    _S.role.concat("") == "call",  # An expression, so that the search goes by trace.
+_NEXT_OF_KIN = select(_S.trace_id, _S.span_id, _S.parent_id, _S.role).where(
     _S.trace_id.in_(bindparam("traces", expanding=True)),
-    _S.parent_id.in_(bindparam("spans", expanding=True))
-    | _S.span_id.concat("").in_(bindparam("parents", expanding=True)),
+    # Expressions, so that the search goes by trace.
+    _S.parent_id.concat("").in_(bindparam("parents_of", expanding=True))
+    | _S.span_id.concat("").in_(bindparam("spans", expanding=True)),
 )
 _START, _END = bindparam("start", type_=_S.ended_at.type), bindparam("end", type_=_S.ended_at.type)
 _AROUND = (
@@ -40,29 +41,50 @@ _AROUND = (
 )
 
 
-def possible_twins(tx: Tx, calls: Sequence[Span]) -> dict[SpanIds, set[SpanIds]]:
-    """For each call: a parent or child that is a call too, and other instrumentations' calls around it."""
-    found: dict[SpanIds, set[SpanIds]] = defaultdict(set)
-    wanted = {(span.trace_id, span.span_id): span for span in calls}
-    by_parent = defaultdict(list)
-    for ids, span in wanted.items():
-        by_parent[span.trace_id, span.parent_id].append(ids)
-    for chunk in chunks(calls):
-        params = {
-            "traces": list({span.trace_id for span in chunk}),
-            "spans": [span.span_id for span in chunk],
-            "parents": list({span.parent_id for span in chunk}),
-        }
-        for trace_id, span_id, parent_id in tx.execute(_NESTED, params):
-            for ids in (*by_parent.get((trace_id, span_id), ()), (trace_id, parent_id)):
-                if ids in wanted:
-                    found[ids].add((trace_id, span_id))
+def possible_twins(tx: Tx, calls: Sequence[Span]) -> dict[SpanIds, dict[SpanIds, bool]]:
+    """For each call, the calls above and below it (True), and other instrumentations' around it (False)."""
+    found: dict[SpanIds, dict[SpanIds, bool]] = defaultdict(dict)
     scopes = _scopes(tx)
-    for ids, span in wanted.items():
+    for span in calls:
         if others := [scope for scope in scopes if scope != span.scope_name[:LONGEST_SCOPE_NAME]]:
             around = {"scopes": others, "start": span.start_ns / 1e9, "end": span.end_ns / 1e9}
-            found[ids].update((trace_id, span_id) for trace_id, span_id in tx.execute(_AROUND, around))
-    return {ids: twins for ids, twins in found.items() if twins}
+            for trace_id, span_id in tx.execute(_AROUND, around):
+                found[span.trace_id, span.span_id][trace_id, span_id] = False
+    for chunk in chunks(calls):
+        for call, relative in _nested_calls(tx, chunk):
+            found[call][relative] = True
+    return dict(found)
+
+
+def _nested_calls(tx: Tx, calls: Sequence[Span]) -> Iterator[tuple[SpanIds, SpanIds]]:
+    """Each call with each call up to `MOST_NESTED` levels above or below it, unless a tool lies between."""
+    # Where each walk stands, and the calls that it began from.
+    up: dict[SpanIds, list[SpanIds]] = defaultdict(list)
+    down: dict[SpanIds, list[SpanIds]] = defaultdict(list)
+    for span in calls:
+        ids = span.trace_id, span.span_id
+        down[ids].append(ids)
+        if span.parent_id:
+            up[span.trace_id, span.parent_id].append(ids)
+    for _ in range(MOST_NESTED):
+        above, below, up, down = up, down, defaultdict(list), defaultdict(list)
+        for chunk in chunks([*above.keys() | below.keys()]):
+            params = {
+                "traces": list({trace_id for trace_id, _ in chunk}),
+                "spans": [ids[1] for ids in chunk if ids in above],
+                "parents_of": [ids[1] for ids in chunk if ids in below],
+            }
+            asked = set(chunk)
+            for trace_id, span_id, parent_id, role in tx.execute(_NEXT_OF_KIN, params):
+                ids, parent = (trace_id, span_id), (trace_id, parent_id)
+                rising = above.get(ids, []) if ids in asked else []
+                falling = below.get(parent, []) if parent in asked else []
+                if role == "call":
+                    yield from ((call, ids) for call in (*rising, *falling) if call != ids)
+                if rising and parent_id and role != "tool":
+                    up[parent] += rising
+                if falling and role != "tool":
+                    down[ids] += falling
 
 
 def _scopes(tx: Tx, most: int = 50) -> list[str]:
