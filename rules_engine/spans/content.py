@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from rules_engine.spans import shapes
+from rules_engine.spans import bodies, shapes
 from rules_engine.spans.blobs import readable
 from rules_engine.spans.inner_json import parse
 from rules_engine.spans.messages import Message
@@ -16,10 +16,13 @@ CUT_SHORT = (
 
 # How serialised messages begin, unlike a person's or a model's own text.
 _ENVELOPE = re.compile(
-    r'\s*(\[\s*)*\{\s*"(role|parts|messages|contents|choices|candidates|generations|tools|model|lc)"\s*:'
+    r'\s*(\[\s*)*+\{\s*"(role|parts|messages|contents|choices|candidates|generations|replies|tools|model|lc)"\s*:'
+    r'|\s*\{\s*"message"\s*:\s*\{\s*"(role|content)"'
     r'|\s*\[\s*\{\s*"(content|type)"\s*:|\s*\{\s*"id"\s*:\s*"(chatcmpl|msg|resp)'
 )
-_PLACEHOLDERS = ("__REDACTED__", "<elided>", "redacted-by-litellm", "[REDACTED]", "{}", "null")
+HIDDEN = ("__REDACTED__", "<elided>", "<redacted>", "redacted-by-litellm", "[REDACTED]", "[Filtered]")
+"""What libraries write in place of content that they hide."""
+_PLACEHOLDERS = (*HIDDEN, "{}", "null")
 _QUESTION_KEYS = (
     "question",
     "query",
@@ -46,6 +49,8 @@ class Content:
     output_fault: str = ""
     input_tokens: int | None = None
     output_tokens: int | None = None
+    #: The prompt was a bare list of texts, so a list in the completion is not the model's own JSON.
+    lists_texts: bool = False
 
     def take_messages(self, inputs: Any, outputs: Any) -> None:
         """Fill the empty sides from values that are lists of messages by definition."""
@@ -62,7 +67,7 @@ class Content:
         if isinstance(found, str) and _ENVELOPE.match(found):
             self.input_fault = CUT_SHORT
             return
-        self.inputs = shapes.request(found) or _arguments(found) or [Message("user", readable(value))]
+        self.inputs = bodies.request(found) or _arguments(found) or [Message("user", readable(value))]
         self.input_fault = ""
 
     def take_output(self, value: Any, *, of_model: bool = True) -> None:
@@ -73,7 +78,8 @@ class Content:
         if isinstance(found, str) and _ENVELOPE.match(found):
             self.output_fault = CUT_SHORT
             return
-        if (replies := shapes.response(found)) is None:
+        replies = bodies.streamed_response(found) if isinstance(found, str) else bodies.response(found)
+        if replies is None:
             answer = shapes.pick(found, *_ANSWER_KEYS) if isinstance(found, dict) and not of_model else None
             replies = [Message("assistant", readable(answer if isinstance(answer, str) else value))]
         self.outputs, self.output_fault = replies, ""
@@ -103,7 +109,7 @@ def _listed(value: Any, role: str, fault: str) -> tuple[list[Message], str]:
         return [], CUT_SHORT
     if isinstance(value, list):  # an array attribute holds each message as JSON
         found = [parsed if shapes.is_message(parsed := parse(item)) else item for item in value]
-    known = shapes.request(found) if role == "user" else shapes.response(found)
+    known = bodies.request(found) if role == "user" else bodies.response(found)
     if known is None and isinstance(found, dict):
         known = [Message(role, readable(value))]
     return known or shapes.messages(found, role), ""
@@ -115,12 +121,12 @@ def _arguments(value: Any) -> list[Message] | None:
         return None
     if "args" in value and isinstance(named := value.get("kwargs"), dict):
         given = [*value["args"], *named.values()] if isinstance(value["args"], list) else []
-        if found := shapes.request(named) or _arguments(named):
+        if found := bodies.request(named) or _arguments(named):
             return found
         if len(given) == 1 and isinstance(given[0], str):
             return [Message("user", readable(given[0]))]
-        return next(filter(None, (shapes.request(item) or _arguments(item) for item in given)), None)
+        return next(filter(None, (bodies.request(item) or _arguments(item) for item in given)), None)
     question = shapes.pick(value, *_QUESTION_KEYS)
     if isinstance(question, str):
         return [Message("user", readable(question))]
-    return shapes.request(question) or _arguments(question)
+    return bodies.request(question) or _arguments(question)

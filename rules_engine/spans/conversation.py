@@ -28,7 +28,7 @@ class Conversation:
 
     `messages` is the input, with any system messages where they were sent. `outputs` holds every choice,
     and `reply` the one that is judged. `query` is the user's request, and `query_at` its place in
-    `messages`. The two faults say why a side is missing.
+    `messages`. The faults say why a side, or the query alone, is missing.
     """
 
     messages: tuple[Message, ...] = ()
@@ -43,6 +43,7 @@ class Conversation:
     input_tokens: int | None = None
     output_tokens: int | None = None
     input_fault: str = ""
+    query_fault: str = ""
     output_fault: str = ""
     awaits_logs: bool = False
 
@@ -78,7 +79,7 @@ class Conversation:
             return self.input_fault
         match name:
             case "query":
-                return "no user message has text"
+                return self.query_fault or "no user message has text"
             case "history":
                 return "no turns come before the user's message"
             case "system" | "gen_ai.system_instructions":

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rules_engine.spans import shapes
+from rules_engine.spans import bodies, shapes, text_lists
 from rules_engine.spans.content import Content, is_blank
 from rules_engine.spans.inner_json import mapping, parse
 from rules_engine.spans.messages import Message
@@ -40,15 +40,20 @@ def take_events(content: Content, entries: Iterable[Entry]) -> None:
             take_conventions(content, mapping(body))
     if not content.inputs and not all(turn.is_empty for turn in turns):
         content.inputs, content.input_fault = turns, ""
-    if not content.outputs and not all(choice.is_empty for choice in choices):
+    if not content.outputs and any(choice.thought or not choice.is_empty for choice in choices):
         content.outputs, content.output_fault = choices, ""
 
 
 def take_conventions(content: Content, attributes: Mapping[str, Any]) -> None:
     """Read the GenAI conventions' own attributes, wherever they are."""
     content.take_messages(attributes.get(_WHOLE[0]), attributes.get(_WHOLE[1]))
-    content.take_input(attributes.get(_EARLIEST[0]))
-    content.take_output(attributes.get(_EARLIEST[1]))
+    prompt, completion = attributes.get(_EARLIEST[0]), attributes.get(_EARLIEST[1])
+    if not content.inputs and (listed := text_lists.prompt(prompt)):
+        content.inputs, content.input_fault, content.lists_texts = listed, "", True
+    if content.lists_texts and not content.outputs:
+        content.outputs = text_lists.completion(completion) or []
+    content.take_input(prompt)
+    content.take_output(completion)
     if not content.system and not is_blank(system := attributes.get(_WHOLE[2])):
         found = parse(system)
         content.system = shapes.text_of(found) or (as_text(system) if isinstance(found, dict) else "")
@@ -69,7 +74,7 @@ def _fields(attributes: Mapping[str, Any], body: Any) -> dict[str, Any]:
 
 
 def _are_parts(value: Any) -> bool:
-    return isinstance(value, list) and any(not m.is_empty for m in shapes.request(value) or ())
+    return isinstance(value, list) and any(not m.is_empty for m in bodies.request(value) or ())
 
 
 def _message(fields: dict[str, Any], role: str) -> Message:

@@ -1,5 +1,6 @@
 """The conversation in a whole trace or session."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ _Reading = tuple[Span, Conversation]
 # Twins start within moments of each other, so each call is compared with this many before it.
 _TWIN_REACH = 64
 _MOST_TWINS = 8
+_FED_BACK = re.compile(r"\s*(Observation:|<tool_(response|result)>|Tool (result|output|response)s?:)", re.I)
 
 
 def read_trace(spans: Sequence[Span], logs: Sequence[LogRecord] = ()) -> Conversation:
@@ -55,6 +57,7 @@ def read_session(spans: Sequence[Span], logs: Sequence[LogRecord] = ()) -> Conve
         input_tokens=_total(c.input_tokens for _, c in calls),
         output_tokens=_total(c.output_tokens for _, c in calls),
         input_fault="" if exchange.messages else last.input_fault,
+        query_fault=exchange.query_fault,
         output_fault="" if exchange.reply else last.output_fault,
         awaits_logs=any(c.awaits_logs for _, c in calls),
     )
@@ -67,6 +70,7 @@ class _Exchange:
         self.messages: list[Message] = []
         self.query = ""
         self.query_at = 0
+        self.query_fault = ""
         self.reply: Message | None = None
         self._seen: set[Hashable] = set()
         self._placed: set[Hashable] = set()
@@ -87,11 +91,15 @@ class _Exchange:
             self._add_step(step)
         self._add_tools(tools, shown, start)
 
-        self.query = _request(outer, steps)
+        ended = [c for _, c in sorted(calls, key=lambda call: call[0].end_ns)]
+        self.reply = _final_reply(outer, ended)
+        answering = next((step for step in ended if self.reply and step.reply is self.reply), None)
+        until = next((i for i, step in enumerate(steps) if step is answering), len(steps) - 1)
+        query, self.query_fault = _request(outer, steps[: until + 1])
+        self.query = query or (self.query if goes_on and not self.query_fault else "")
         places = (i for i in range(start, len(self.messages)) if self.messages[i].role == "user")
         asked = [i for i in places if self.messages[i].text == self.query]
         self.query_at = asked[-1] if asked else self.query_at if goes_on else start
-        self.reply = _final_reply(outer, [c for _, c in sorted(calls, key=lambda call: call[0].end_ns)])
 
     def _add_step(self, step: Conversation) -> None:
         turns = [m for m in step.messages if m.role != "system" and not m.is_empty]
@@ -189,14 +197,27 @@ def _outermost(trace: Sequence[_Reading]) -> Conversation | None:
     return None
 
 
-def _request(outer: Conversation | None, steps: Sequence[Conversation]) -> str:
-    """The outer span has the user's own words where a call has them inside a prompt."""
-    first = next((step for step in steps if step.query), None)
-    if first is None:
-        return outer.query if outer else ""
-    if outer and outer.query.strip() and (outer.query in first.query or outer.query in first.system):
-        return outer.query
-    return first.query
+def _request(outer: Conversation | None, steps: Sequence[Conversation]) -> tuple[str, str]:
+    """The request that the last of these steps answers, and why there is none.
+
+    The outer span has the user's own words where a call has them inside a prompt.
+    """
+    asking = [step for step in steps if step.query or step.query_fault or step.input_fault]
+    # An agent that has no tool messages passes a tool's result on as if the user had written it.
+    asking = [step for step in asking if not _FED_BACK.match(step.query)] or asking
+    own_words = outer.query if outer and outer.query.strip() else ""
+    if not asking:
+        return own_words, ""
+    last = asking[-1]
+    # A span that has both the request and the reply says itself that the steps between served the request.
+    quoting = (
+        (next((step for step in asking if step.query), last), last) if outer and outer.reply else (last,)
+    )
+    if own_words and any(own_words in step.query or own_words in step.system for step in quoting):
+        return own_words, ""
+    if own_words and not last.query and len(asking) == 1:
+        return own_words, ""
+    return last.query, last.query_fault or last.input_fault
 
 
 def _final_reply(outer: Conversation | None, calls: Sequence[Conversation]) -> Message | None:

@@ -36,6 +36,11 @@ def unquote(value: Any) -> Any:
     return parse(value)
 
 
+def unquote_text(value: Any) -> Any:
+    """The string that a value holds as JSON. Anything else comes back as it is, arrays and objects too."""
+    return unquote(value) if isinstance(value, str) and value.startswith('"') else value
+
+
 def mapping(value: Any) -> dict[str, Any]:
     """The object that a value is or holds, else an empty one."""
     value = parse(value)

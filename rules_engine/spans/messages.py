@@ -31,6 +31,7 @@ class Message:
 
     `lost` marks a message that was exported without its content. `original` is the message as it was
     sent, kept when that already follows the GenAI conventions.
+    `thought` marks one whose thinking was left out.
     """
 
     role: str
@@ -39,6 +40,7 @@ class Message:
     tool_results: tuple[ToolResult, ...] = ()
     lost: bool = False
     original: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+    thought: bool = field(default=False, compare=False)
 
     @property
     def is_empty(self) -> bool:

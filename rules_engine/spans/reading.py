@@ -4,5 +4,6 @@ from rules_engine.spans.exchange import read_session, read_trace
 from rules_engine.spans.recognition import describe
 from rules_engine.spans.related import RelatedSpans
 from rules_engine.spans.span_reading import read
+from rules_engine.spans.unread import unread_content
 
-__all__ = ["RelatedSpans", "describe", "read", "read_session", "read_trace"]
+__all__ = ["RelatedSpans", "describe", "read", "read_session", "read_trace", "unread_content"]

@@ -12,6 +12,8 @@ _SESSION_KEYS = (
     "langfuse.session.id",
     "gen_ai.conversation.id",
     "gcp.vertex.agent.session_id",
+    "genkit:sessionId",
+    "lmnr.association.properties.session_id",
     "ai.telemetry.metadata.sessionId",
     "ai.telemetry.metadata.session_id",
     "traceloop.association.properties.session_id",

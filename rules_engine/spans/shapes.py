@@ -1,10 +1,12 @@
 """The message shapes of providers and frameworks, which many instrumentations export as they are.
 
 Covered: the GenAI conventions, OpenAI's chat and Responses APIs, Anthropic, Gemini, Bedrock Converse,
-Vercel AI, LangChain and LlamaIndex. A message's text is never decoded again: it may itself be JSON.
+Vercel AI, Genkit, Haystack, LangChain and LlamaIndex.
+A message's text is never decoded again: it may itself be JSON.
 """
 
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from rules_engine.spans.blobs import SHORTEST_BLOB, readable, without_blobs
@@ -30,9 +32,35 @@ _RESULT_TYPES = (
     "custom_tool_call_output",
     "function_response",
 )
+_CALL_KEYS = ("function_call", "functionCall", "toolUse", "toolRequest", "tool_call")
+_RESULT_KEYS = ("function_response", "functionResponse", "toolResult", "toolResponse", "tool_call_result")
+_MARK_HOLDERS = (
+    "metadata",
+    "extras",
+    "provider_details",
+    "providerMetadata",
+    "providerOptions",
+    "additional_kwargs",
+)
 _PLAIN_KEYS = {"role", "parts", "name", "finish_reason"}
-_HISTORY_KEYS = ("messages", "contents", "input", "prompt", "prompts")
-_SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
+_MEDIA_TYPES = ("image", "image_url", "input_image", "audio", "input_audio", "output_audio", "input_file")
+_THINKING_WORDS = (
+    "thinking",
+    "think",
+    "thought",
+    "reasoning",
+    "reasoning_content",
+    "reasoning_text",
+    "redacted_thinking",
+    "analysis",
+    "commentary",
+    "scratchpad",
+    "draft",
+)
+_PART_TYPES = ("tool_use", "tool_result", "thinking", "redacted_thinking", *_MEDIA_TYPES)
+# Parts with no type are known by their keys: Bedrock's, Gemini's and Genkit's.
+_PART_KEYS = {"text", "toolUse", "toolResult", "image", "reasoningContent", "inlineData", "inline_data"}
+_THOUGHT_KEYS = {"thought", "thoughtSignature", "thought_signature"}
 
 
 def pick(source: dict[str, Any], *keys: str) -> Any:
@@ -51,7 +79,7 @@ def role_name(value: Any, default: str = "") -> str:
 def messages(value: Any, role: str) -> list[Message]:
     """One message or a list of them. `role` is that of a message that names none."""
     if isinstance(value, list):
-        if value and all(map(is_part, value)):
+        if are_parts(value):
             return [message({"content": value}, role)]
         return [found for item in value for found in messages(item, role)]
     if isinstance(value, dict):
@@ -63,9 +91,9 @@ def message(value: dict[str, Any], default_role: str) -> Message:
     match value:  # the commonest message by far, read without the search below
         case {
             "role": "user" | "assistant" | "system" as role,
-            "parts": [{"type": "text", "content": str(text)}],
+            "parts": [{"type": "text", "content": str(text)} as part],
         }:
-            if len(text) < SHORTEST_BLOB and value.keys() <= _PLAIN_KEYS:
+            if len(text) < SHORTEST_BLOB and len(part) == 2 and value.keys() <= _PLAIN_KEYS:
                 return Message(role, text, original=value)
     value = _unwrapped(value)
     kind = _word(value.get("type"))
@@ -78,14 +106,18 @@ def message(value: dict[str, Any], default_role: str) -> Message:
     if content in (None, "", []):
         content = pick(value, "contents", "refusal") or content
     parts.add(content)
+    if not any(parts.runs):
+        parts.add(_transcript(value))
+    if role not in ("user", "system", "tool") and _is_thinking(value):
+        role, parts.runs, parts.thought = "assistant", [], True
     extra = mapping(value.get("additional_kwargs"))
     if not parts.calls:  # LangChain lists Anthropic's calls both as parts and here
         calls = sequence(pick(value, "tool_calls", "toolCalls") or extra.get("tool_calls"))
         calls = calls or [value.get("function_call")]
         parts.calls += [tool_call(call) for call in calls if isinstance(call, dict)]
     if (role == "tool" or (role == "user" and value.get("tool_call_id"))) and not parts.results:
-        text = "\n".join(parts.texts) or result_text(content)
-        parts.results, parts.texts = [ToolResult(text, _word(pick(value, "tool_call_id", "id")))], []
+        text = parts.text() or result_text(content)
+        parts.results, parts.runs = [ToolResult(text, _word(pick(value, "tool_call_id", "id")))], []
     follows_conventions = "role" in value and all("type" in mapping(p) for p in sequence(value.get("parts")))
     return parts.message(
         role,
@@ -107,57 +139,12 @@ def is_message(value: Any) -> bool:
     )
 
 
-def request(value: Any) -> list[Message] | None:
-    """The messages in a request's body, with its system prompt first. None if it has no known shape."""
-    if isinstance(value, list):
-        if value and isinstance(value[0], list):  # LangChain's batch of one
-            return request(value[0])
-        known = any(map(is_message, value)) or (value and all(map(is_part, value)))
-        return messages(value, "user") if known else None
-    if not isinstance(value, dict):
-        return None
-    if is_message(value):
-        return messages(value, "user")
-    history = pick(value, *_HISTORY_KEYS)
-    if isinstance(history, str) or (isinstance(history, list) and all(isinstance(h, str) for h in history)):
-        found: list[Message] | None = messages(history, "user")
-    else:
-        found = request(history)
-    if found is None:
-        return None
-    system = text_of(pick(value, *_SYSTEM_KEYS) or pick(mapping(value.get("config")), *_SYSTEM_KEYS))
-    return [Message("system", system), *found] if system else found
-
-
-def response(value: Any) -> list[Message] | None:
-    """The messages in a response's body. None if it has no known shape, as with a model's own JSON."""
-    if isinstance(value, list):
-        if value and all(map(is_part, value)):
-            return messages(value, "assistant")
-        found = [reply for item in value for reply in response(item) or ()]
-        return found or None
-    if not isinstance(value, dict):
-        return None
-    if is_message(value):
-        reply = message(value, "assistant")
-        return [reply] if reply.role in ("assistant", "tool") else None
-    for key in ("choices", "candidates", "generations"):
-        if isinstance(value.get(key), list):
-            choices = [c for item in value[key] for c in (item if isinstance(item, list) else [item])]
-            return [_choice(choice) for choice in choices if _is_choice(choice)] or None
-    if is_message(value.get("content")):
-        return [_choice(value)]
-    if "tool_calls" in value and "content" in value:
-        return [message(value, "assistant")]
-    return response(pick(value, "output", "message", "messages"))
-
-
 def text_of(value: Any) -> str:
     """The text in a string, a part, a list of parts or a message."""
     parts = _Parts()
     for item in value if isinstance(value, list) else [value]:
         parts.add(pick(item, "parts", "content") if is_message(item) else item)
-    return "\n".join(parts.texts)
+    return parts.text()
 
 
 def tool_call(value: dict[str, Any]) -> ToolCall:
@@ -180,29 +167,19 @@ def result_text(value: Any) -> str:
             return "\n".join(result.text for result in found.tool_results) or found.text
         if value.keys() == {"result"}:  # Gemini wraps what is not an object
             return readable(value["result"])
-    if isinstance(value, list) and value and all(map(is_part, value)) and (text := text_of(value)):
+    if are_parts(value) and (text := text_of(value)):
         return text
     return "" if value is None else readable(value)
 
 
-def documents(value: Any, *, opened: bool = False) -> list[str]:
-    """The text of each document that a retriever returned. `opened` means that it came from a string."""
-    if isinstance(value, list):
-        return [text for item in value for text in documents(item, opened=opened)]
-    if isinstance(value, dict):
-        inner = pick(value, "documents", "page_content", "pageContent", "content", "text", "document", "node")
-        inner = pick(value, "kwargs", "nodes", "output", "outputs") if inner is None else inner
-        return [readable(value)] if inner is None else documents(inner, opened=opened)
-    if not opened and isinstance(value, str) and value.startswith('{"node":') and (node := mapping(value)):
-        return documents(node, opened=True)  # LlamaIndex
-    return [] if value is None else [readable(value)]
-
-
 @dataclass(slots=True)
 class _Parts:
-    texts: list[str] = field(default_factory=list)
+    """A message's parts. Each of `runs` holds texts with no tool or picture between them."""
+
+    runs: list[list[str]] = field(default_factory=lambda: [[]])
     calls: list[ToolCall] = field(default_factory=list)
     results: list[ToolResult] = field(default_factory=list)
+    thought: bool = False
 
     def add(self, part: Any) -> None:
         if isinstance(part, list):
@@ -212,31 +189,63 @@ class _Parts:
             inner = part.get("message_content")
             self._add_object(inner if isinstance(inner, dict) else part)
         elif part is not None and part != "":
-            self.texts.append(readable(part))
+            self.runs[-1].append(readable(part))
 
     def _add_object(self, part: dict[str, Any]) -> None:
-        kind = _word(pick(part, "type", "block_type"))
-        call = part if kind in _CALL_TYPES else pick(part, "function_call", "functionCall", "toolUse")
-        result = pick(part, "function_response", "functionResponse", "toolResult")
-        result = part if kind in _RESULT_TYPES else result
+        kind = _word(pick(part, "type", "block_type")).lower()
+        call = part if kind in _CALL_TYPES else pick(part, *_CALL_KEYS)
+        result = part if kind in _RESULT_TYPES else pick(part, *_RESULT_KEYS)
         if isinstance(call, dict):
             if (found := tool_call(call)).name:
                 self.calls.append(found)
         elif isinstance(result, dict):
             text = result_text(pick(result, "response", "result", "output", "content"))
             self.results.append(ToolResult(text, _call_id(result)))
-        elif kind in _TEXT_TYPES and not part.get("thought"):
-            text = pick(part, "text", "content", "refusal", "json")
-            if isinstance(text, list) and all(map(is_part, text)):  # OpenLIT nests Anthropic's parts
-                self.add(text)
-            elif text is not None and text != "":
-                self.texts.append(readable(text))
+        elif _is_thinking(part):
+            self.thought = True
+            return
+        elif kind in _TEXT_TYPES and (text := pick(part, "text", "content", "refusal", "json")) is not None:
+            # OpenLIT nests Anthropic's parts
+            self.add(text if isinstance(text, list) and (not text or are_parts(text)) else readable(text))
+            return
+        elif transcript := _transcript(part):
+            self.runs.append([transcript])
+        self.runs.append([])
+
+    def text(self, role: str = "") -> str:
+        """The text as it was shown. A model cuts its own anywhere, so a run of its parts has no gaps."""
+        runs = ["".join(run) for run in self.runs] if role == "assistant" else chain(*self.runs)
+        pieces: list[str] = []
+        for text in filter(None, runs):
+            if pieces and not (pieces[-1][-1].isspace() or text[0].isspace()):
+                pieces.append("\n")
+            pieces.append(text)
+        return "".join(pieces)
 
     def message(self, role: str, lost: bool = False, original: dict[str, Any] | None = None) -> Message:
-        text = "\n".join(self.texts)
+        text = self.text(role)
         if self.results and not text and not self.calls:
             role = "tool"
-        return Message(role, text, tuple(self.calls), tuple(self.results), lost, original)
+        return Message(role, text, tuple(self.calls), tuple(self.results), lost, original, self.thought)
+
+
+def _is_thinking(value: dict[str, Any]) -> bool:
+    """Whether a message or a part is marked as the model's thinking, or as an aside before its answer."""
+    if value.get("thought") in (True, "true", "True") or "reasoningContent" in value:
+        return True
+    marked = [value]
+    for key in _MARK_HOLDERS:
+        if isinstance(held := value.get(key), dict):
+            marked += [held, *(inner for inner in held.values() if isinstance(inner, dict))]
+    words = [value.get("role"), value.get("type"), value.get("block_type")]
+    words += [holder.get(key) for holder in marked for key in ("phase", "channel")]
+    return any(_word(word).lower() in _THINKING_WORDS for word in words)
+
+
+def _transcript(value: dict[str, Any]) -> str:
+    """The words of the audio that a message or a part holds."""
+    audio = pick(value, "audio", "input_audio")
+    return _word(value.get("transcript") or (isinstance(audio, dict) and audio.get("transcript")))
 
 
 def _unwrapped(value: dict[str, Any]) -> dict[str, Any]:
@@ -252,28 +261,29 @@ def _unwrapped(value: dict[str, Any]) -> dict[str, Any]:
     return value
 
 
-def _is_choice(value: Any) -> bool:
-    """A model's own JSON may have `choices` too, as in a quiz."""
-    keys = ("message", "delta", "finish_reason", "finishReason", "generation_info")
-    return isinstance(value, dict) and (any(key in value for key in keys) or is_message(value.get("content")))
-
-
-def _choice(choice: dict[str, Any]) -> Message:
-    inner = pick(choice, "message", "delta", "content")
-    return message(
-        inner if isinstance(inner, dict) else {"content": pick(choice, "text", "content")}, "assistant"
-    )
-
-
-def is_part(value: Any) -> bool:
-    if not isinstance(value, dict) or "role" in value:
+def are_parts(value: Any) -> bool:
+    """Whether a value is a list of one message's parts, and not a model's own JSON."""
+    if not isinstance(value, list) or not all(isinstance(p, dict) and "role" not in p for p in value):
         return False
+    return any(map(_is_part, value)) and all(_is_part(part) or _goes_with_parts(part) for part in value)
+
+
+def _is_part(value: dict[str, Any]) -> bool:
     kind = value.get("type")
     if kind is None:
-        return len(value) == 1 and next(iter(value)) in ("text", "toolUse", "toolResult", "image")
+        keys = value.keys() - _THOUGHT_KEYS
+        return len(keys) == 1 and keys <= _PART_KEYS
     if kind in ("text", "input_text", "output_text"):
         return "text" in value or "content" in value
-    return kind in ("tool_use", "tool_result", "thinking", "image", "image_url", "input_image")
+    if kind in ("file", "document", "blob", "uri"):  # words that a model's own JSON may use too
+        return any(key in value for key in ("file", "source", "modality", "mediaType"))
+    return kind in _PART_TYPES
+
+
+def _goes_with_parts(value: dict[str, Any]) -> bool:
+    """Whether a value is a part that could also be a message of its own, like thinking or a tool call."""
+    kind = _word(value.get("type"))
+    return kind in (*_THINKING_WORDS, "refusal") or kind.endswith(("use", "call", "result", "response"))
 
 
 def _call_id(value: dict[str, Any]) -> str:

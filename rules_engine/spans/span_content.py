@@ -1,39 +1,100 @@
 """Gathering one span's content from every place and dialect that may hold it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from rules_engine.spans.content import Content
+from rules_engine.spans.content import HIDDEN, Content
 from rules_engine.spans.dialects import genai
+from rules_engine.spans.dialects.registry import DIALECTS
 from rules_engine.spans.events import take_events
+from rules_engine.spans.facts import Role
 from rules_engine.spans.log_record import LogRecord
+from rules_engine.spans.messages import Message
 from rules_engine.spans.recognition import describe, dialects_of
-from rules_engine.spans.span import Span
+from rules_engine.spans.span import STATUS_ERROR, Span
+from rules_engine.spans.thinking import without_thinking
+
+# Keys that mark no dialect, each as the input's and the output's. Those of any span come first.
+_PLAIN_KEYS = (("input.value", "output.value"), ("input", "output"))
+_CALL_KEYS = (
+    *_PLAIN_KEYS,  # Pipecat, Opik, Weave
+    ("gen_ai.prompt_json", "gen_ai.completion_json"),  # Cloudflare AI Gateway
+    ("gen_ai.input", "gen_ai.output"),
+    ("gen_ai.content.prompt", "gen_ai.content.completion"),
+    ("lk.pii.chat_ctx", "lk.pii.response.text"),  # LiveKit Agents
+    ("lk.chat_ctx", "lk.response.text"),
+    ("llm.prompts", "llm.responses"),
+    ("llm.input_messages", "llm.output_messages"),
+    ("messages", "response"),
+    ("prompt", "completion"),
+)
 
 
 def content_of(span: Span, records: Sequence[LogRecord] = ()) -> Content:
-    """What the span holds in its attributes, its events and its own log records, in that order."""
+    """What the span holds in its own dialects, its events, its log records, and last under any known key."""
     content = Content()
     role = describe(span).role
     dialects = dialects_of(span)
     for dialect in dialects if genai.DIALECT in dialects else (*dialects, genai.DIALECT):
         dialect.read(span, role, content)
     if not content.inputs or not content.outputs:
-        in_events = not content.inputs
-        take_events(content, ((event.name, event.attributes, None) for event in span.events))
-        if (
-            in_events and span.dropped_events and content.inputs and not content.outputs
-        ):  # the newest turns may be gone
-            content.inputs = []
-            content.input_fault = content.output_fault = (
-                f"the application's SDK dropped {span.dropped_events} of the span's events. "
-                "Raise OTEL_SPAN_EVENT_COUNT_LIMIT there"
-            )
-        take_events(content, ((record.event_name, record.attributes, record.body) for record in records))
-    if role == "call":
-        content.take_input(None if content.input_fault else span.attributes.get("input.value"))
-    else:
-        content.take_input(span.attributes.first("input.value", "input"))
-        content.take_output(span.attributes.first("output.value", "output"), of_model=False)
+        _take_events(span, records, content)
+    if role != "call":
+        _take_keys(span, _PLAIN_KEYS, role, content)
+    elif not content.inputs or not content.outputs:
+        _take_any_dialect(span, content)
     if role == "tool" and not content.documents:
         content.documents = [m.text or "\n".join(r.text for r in m.tool_results) for m in content.outputs]
+    if role in ("call", "other"):
+        content.inputs = [_as_seen(message) for message in content.inputs]
+        content.outputs = [_as_seen(message) for message in content.outputs]
     return content
+
+
+def _take_events(span: Span, records: Sequence[LogRecord], content: Content) -> None:
+    in_events = not content.inputs
+    take_events(content, ((event.name, event.attributes, None) for event in span.events))
+    if in_events and span.dropped_events and content.inputs and not content.outputs:
+        content.inputs = []  # the newest turns may be gone
+        content.input_fault = content.output_fault = (
+            f"the application's SDK dropped {span.dropped_events} of the span's events. "
+            "Raise OTEL_SPAN_EVENT_COUNT_LIMIT there"
+        )
+    take_events(content, ((record.event_name, record.attributes, record.body) for record in records))
+
+
+def _take_any_dialect(span: Span, content: Content) -> None:
+    """Fill a call's empty sides from the keys of dialects that it does not claim to speak."""
+    found = Content()
+    own = (*dialects_of(span), genai.DIALECT)
+    for dialect in DIALECTS:
+        if dialect not in own:
+            dialect.read(span, "call", found)
+    _take_keys(span, _CALL_KEYS, "call", found)
+    if not content.inputs and not content.input_fault:
+        content.inputs, content.input_fault = found.inputs, found.input_fault
+    # What a failed call left under a plain key may be its error.
+    if not content.outputs and not content.output_fault and span.status_code != STATUS_ERROR:
+        content.outputs, content.output_fault = found.outputs, found.output_fault
+
+
+def _take_keys(span: Span, keys: Sequence[tuple[str, str]], role: Role, content: Content) -> None:
+    def held(key: str) -> Any:
+        value = span.attributes.get(key)
+        return None if role == "call" and isinstance(value, int | float) else value  # a count of tokens
+
+    for input_key, output_key in keys:
+        if not content.inputs:
+            content.take_input(held(input_key))
+        if not content.outputs:
+            content.take_output(held(output_key), of_model=role == "call")
+
+
+def _as_seen(message: Message) -> Message:
+    """The message without the model's thinking, and without a library's stand-in for hidden text."""
+    if message.text in HIDDEN:
+        return replace(message, text="", lost=True)
+    if message.role != "assistant" or (text := without_thinking(message.text)) is message.text:
+        return message
+    return replace(message, text=text, thought=True)

@@ -12,8 +12,11 @@ from rules_engine.spans.recognition import describe, dialects_of
 from rules_engine.spans.related import RelatedSpans
 from rules_engine.spans.span import STATUS_ERROR, Span
 from rules_engine.spans.span_content import content_of
+from rules_engine.spans.unread import unread_content
 
 _STATUS_SHOWN = 200
+_LOST = "the library exported the user's last message without its content"
+_NO_TEXT = "the user's last message has no text, as when it is only a picture, a sound or a file"
 
 # Libraries that follow the GenAI conventions, but have a switch of their own.
 _CAPTURE_BY_SCOPE = {
@@ -50,24 +53,32 @@ def read(
         _borrow_request(parent or related.by_id.get(span.parent_id), content)
 
     reply = _reply(content.outputs, is_call)
-    query_at, lost = _find_query(content.inputs)
+    query_at, query_fault = _find_query(content.inputs)
     silent = all(message.is_empty for message in content.inputs)
-    absent = _why_absent(span) if silent and reply is None else ""
-    input_fault = content.input_fault or (absent or "the library did not export the input" if silent else "")
-    if lost and not input_fault:
-        input_fault = "the library exported the user's last message without its content"
+    thought = any(message.thought for message in content.outputs)
+    absent = _why_absent(span) if silent and reply is None and not thought else ""
+    input_fault = content.input_fault or absent
+    if not input_fault and query_fault in (_LOST, _NO_TEXT):
+        input_fault = query_fault
+    elif not input_fault and silent:
+        input_fault = _with_unread("the library did not export the input", span, reply.text if reply else "")
+    query = "" if query_at is None else content.inputs[query_at].text
     output_fault = content.output_fault or (_failure(span) if failed else absent)
-    if not output_fault and not content.outputs:
-        output_fault = "the library did not export the reply"
+    if not output_fault and reply is None and thought:
+        output_fault = "the reply is only the model's thinking, with no final answer"
+    elif not output_fault and not content.outputs:
+        output_fault = _with_unread("the library did not export the reply", span, query)
 
     documents, results = _evidence(span, content, related)
     replied = any(r.event_name == "gen_ai.choice" or not r.event_name.endswith(".message") for r in records)
-    pending = is_call and not failed and not replied and reply is None and not content.output_fault
+    pending = (
+        is_call and not failed and not replied and reply is None and not (content.output_fault or thought)
+    )
     return Conversation(
         messages=tuple(content.inputs),
         reply=reply,
         outputs=tuple(content.outputs) if reply else (),
-        query="" if query_at is None else content.inputs[query_at].text,
+        query=query,
         query_at=query_at or 0,
         system=_system(content),
         documents=documents,
@@ -76,6 +87,7 @@ def read(
         input_tokens=content.input_tokens,
         output_tokens=content.output_tokens,
         input_fault=input_fault,
+        query_fault=query_fault,
         output_fault=output_fault,
         awaits_logs=pending and (bool(records) or (silent and dialects_of(span)[0].sends_logs)),
     )
@@ -99,23 +111,34 @@ def _reply(outputs: Sequence[Message], is_call: bool) -> Message | None:
     spoken = [m for m in outputs if m.role != "tool" and (m.text.strip() or m.tool_calls)]
     if not spoken:
         return None
-    if not is_call:
+    if not is_call or any(message.role == "tool" for message in outputs):  # steps, not choices
         return spoken[-1]
     first = next((message for message in spoken if message.text.strip()), spoken[0])
     calls = [call for m in spoken if m is first or not m.text.strip() for call in m.tool_calls]
     return replace(first, tool_calls=tuple(calls))
 
 
-def _find_query(messages: Sequence[Message]) -> tuple[int | None, bool]:
-    """The place of the last user message with text, and whether a later one lost its content."""
+def _find_query(messages: Sequence[Message]) -> tuple[int | None, str]:
+    """The place of the user's message that the reply answers, or why there is none.
+
+    The search stops at an earlier answer that something other than a tool follows: what the user wrote before
+    that has been answered already.
+    """
+    fault, later_role = "", "assistant"
     for index in reversed(range(len(messages))):
         message = messages[index]
         if message.role == "user":
             if message.lost:
-                return None, True
+                return None, _LOST
             if message.text.strip():
-                return index, False
-    return None, False
+                return index, ""
+            fault = _NO_TEXT
+        elif (
+            message.role == "assistant" and not message.tool_calls and later_role not in ("assistant", "tool")
+        ):
+            return None, fault or "the user's last message was answered before this call"
+        later_role = message.role
+    return None, fault
 
 
 def _system(content: Content) -> str:
@@ -147,6 +170,12 @@ def _why_absent(span: Span) -> str:
         return overflow_fault(span)
     dialects = dialects_of(span)
     if not dialects or describe(span).role != "call":
-        return "the span is not a model call, and records no input or output"
+        return _with_unread("the span is not a model call, and records no input or output", span)
     remedy = _CAPTURE_BY_SCOPE.get(span.scope_name, dialects[0].capture)
+    if unread := unread_content(span):
+        return f"the span has no messages under a known key. {unread}. Or content capture is off. {remedy}"
     return f"the span has no messages, so content capture is probably off. {remedy}"
+
+
+def _with_unread(fault: str, span: Span, already_read: str = "") -> str:
+    return ". ".join(filter(None, (fault, unread_content(span, already_read))))

@@ -1,8 +1,8 @@
 """Two spans, one model call: what happens when an application runs two instrumentations.
 
-One wraps the other, so one span's time lies inside the other's. One may descend from the other, or they may be in
-different traces: a framework's callbacks often do not make their span the current one. One may have no
-content, as when a provider's SDK traces itself.
+One wraps the other, so one span's time lies inside the other's. One may descend from the other, or they
+may be in different traces: a framework's callbacks often do not make their span the current one. One may
+have no content, as when a provider's SDK traces itself.
 """
 
 import re

@@ -1,6 +1,6 @@
 """OpenTelemetry's GenAI conventions, current and older."""
 
-from rules_engine.spans import shapes
+from rules_engine.spans import bodies, shapes
 from rules_engine.spans.content import Content
 from rules_engine.spans.dialects.dialect import Dialect
 from rules_engine.spans.events import take_conventions
@@ -10,6 +10,10 @@ from rules_engine.spans.span import Span
 
 _ROLES: dict[str, Role] = {
     "text_completion": "call",
+    "completion": "call",
+    "completions": "call",
+    "responses": "call",
+    "generate": "call",
     "evaluate": "call",
     "embeddings": "embedding",
     "execute_tool": "tool",
@@ -17,20 +21,25 @@ _ROLES: dict[str, Role] = {
     "vector_db_retrieve": "retriever",
 }
 _CALL_PREFIXES = ("chat", "generate_content", "jev.")
-_MESSAGES = ("gen_ai.input.messages", "gen_ai.output.messages")
+_CONTENT = ("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.prompt", "gen_ai.prompt_json")
 
 
 def role(span: Span) -> Role:
     attributes = span.attributes
     if operation := attributes.text("gen_ai.operation.name"):
-        return _ROLES.get(operation) or ("call" if operation.startswith(_CALL_PREFIXES) else "other")
+        return role_of_operation(operation)
     # Hand-written spans often name no operation.
     model = attributes.text("gen_ai.request.model")
     if "embed" in model:
         return "embedding"
     if "gen_ai.agent.name" in attributes and not model:
         return "other"
-    return "call" if model or any(key in attributes for key in (*_MESSAGES, "gen_ai.prompt")) else "other"
+    return "call" if model or any(key in attributes for key in _CONTENT) else "other"
+
+
+def role_of_operation(operation: str) -> Role:
+    operation = operation.lower()
+    return _ROLES.get(operation) or ("call" if operation.startswith(_CALL_PREFIXES) else "other")
 
 
 def models(span: Span) -> tuple[str, str]:
@@ -49,13 +58,13 @@ def read(span: Span, role: Role, content: Content) -> None:
         content.take_tool_result(unquote(attributes.first("gen_ai.tool.call.result", "tool_response")))
     elif role == "retriever" and not content.documents:
         content.take_input(attributes.get("gen_ai.retrieval.query.text"))
-        content.documents = shapes.documents(parse(attributes.get("gen_ai.retrieval.documents")))
+        content.documents = bodies.documents(parse(attributes.get("gen_ai.retrieval.documents")))
     _read_pydantic_ai(span, content)
 
 
 def _read_pydantic_ai(span: Span, content: Content) -> None:
     attributes = span.attributes
-    if not content.inputs and (run := shapes.request(parse(attributes.get("pydantic_ai.all_messages")))):
+    if not content.inputs and (run := bodies.request(parse(attributes.get("pydantic_ai.all_messages")))):
         answered = run[-1].role == "assistant"
         content.inputs = run[:-1] if answered else run
         content.take_output(attributes.get("final_result"))
@@ -67,7 +76,7 @@ def _read_pydantic_ai(span: Span, content: Content) -> None:
 
 DIALECT = Dialect(
     name="genai",
-    markers=("gen_ai.operation.name", "gen_ai.request.model", "gen_ai.prompt", *_MESSAGES),
+    markers=("gen_ai.operation.name", "gen_ai.request.model", *_CONTENT),
     role=role,
     models=models,
     read=read,

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from rules_engine.spans import shapes
+from rules_engine.spans import bodies, shapes
 from rules_engine.spans.content import Content
+from rules_engine.spans.dialects import genai
 from rules_engine.spans.dialects.dialect import Dialect
 from rules_engine.spans.facts import Role
 from rules_engine.spans.inner_json import mapping, parse, sequence
 from rules_engine.spans.span import STATUS_ERROR, Span
 
+_MODEL_KEYS = ("langfuse.observation.model.name", "langfuse.observation.model")
 _ROLES: dict[str, Role] = {
     "generation": "call",
     "llm": "call",
@@ -19,11 +21,16 @@ _ROLES: dict[str, Role] = {
 
 
 def role(span: Span) -> Role:
-    return _ROLES.get(span.attributes.text("langfuse.observation.type").lower(), "other")
+    kind = span.attributes.text("langfuse.observation.type").lower()
+    if kind not in ("span", ""):
+        return _ROLES.get(kind, "other")
+    if model := span.attributes.text(*_MODEL_KEYS):  # "span" is what an observation is by default
+        return "embedding" if "embed" in model else "call"
+    return genai.role(span)
 
 
 def models(span: Span) -> tuple[str, str]:
-    model = span.attributes.text("langfuse.observation.model.name")
+    model = span.attributes.text(*_MODEL_KEYS)
     return model, "" if span.status_code == STATUS_ERROR else model
 
 
@@ -31,7 +38,7 @@ def read(span: Span, role: Role, content: Content) -> None:
     attributes = span.attributes
     output = attributes.first("langfuse.observation.output", "langfuse.trace.output")
     if role == "retriever":
-        content.documents = shapes.documents(parse(output))
+        content.documents = bodies.documents(parse(output))
     elif role == "tool":
         content.take_tool_result(parse(output))
     request = attributes.first("langfuse.observation.input", "langfuse.trace.input")
@@ -56,7 +63,7 @@ def _is_tool_definition(item: Any) -> bool:
 
 DIALECT = Dialect(
     name="langfuse",
-    markers=("langfuse.observation.type",),
+    markers=("langfuse.observation.type", "langfuse.observation.input", *_MODEL_KEYS),
     role=role,
     models=models,
     read=read,

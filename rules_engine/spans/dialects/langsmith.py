@@ -1,6 +1,6 @@
 """LangSmith's OpenTelemetry export. Its GenAI operation is no guide: a prompt template is a "chat"."""
 
-from rules_engine.spans import shapes
+from rules_engine.spans import bodies
 from rules_engine.spans.content import Content
 from rules_engine.spans.dialects import genai
 from rules_engine.spans.dialects.dialect import Dialect
@@ -18,7 +18,7 @@ def role(span: Span) -> Role:
 def read(span: Span, role: Role, content: Content) -> None:
     output = span.attributes.get("gen_ai.completion")
     if role == "retriever":
-        content.documents = shapes.documents(parse(output))
+        content.documents = bodies.documents(parse(output))
     elif role == "tool":
         content.take_tool_result(mapping(output).get("output", output))
     content.take_output(output, of_model=role == "call")

@@ -1,6 +1,6 @@
 """Logfire's instrumentations. Most of their content follows the GenAI conventions."""
 
-from rules_engine.spans import shapes
+from rules_engine.spans import bodies, shapes
 from rules_engine.spans.content import Content
 from rules_engine.spans.dialects import genai
 from rules_engine.spans.dialects.dialect import Dialect
@@ -33,9 +33,9 @@ def read(span: Span, role: Role, content: Content) -> None:
     if (history := attributes.get("raw_input")) is not None:  # the OpenAI Agents SDK
         content.take_input(history)
         content.system = shapes.text_of(mapping(attributes.get("response")).get("instructions"))
-    content.inputs = content.inputs or shapes.request(parse(attributes.get("request_data"))) or []
+    content.inputs = content.inputs or bodies.request(parse(attributes.get("request_data"))) or []
     content.outputs = (
-        content.outputs or shapes.response(parse(attributes.first("response", "response_data"))) or []
+        content.outputs or bodies.response(parse(attributes.first("response", "response_data"))) or []
     )
     events = map(mapping, sequence(attributes.get("events")))
     take_events(content, ((str(event.get("event.name")), {}, event) for event in events))

@@ -1,12 +1,11 @@
 """MLflow Tracing, which writes every attribute as JSON: even a plain string is in quotes."""
 
-from typing import Any
-
-from rules_engine.spans import shapes
+from rules_engine.spans import bodies
 from rules_engine.spans.content import Content
+from rules_engine.spans.dialects import genai
 from rules_engine.spans.dialects.dialect import Dialect
 from rules_engine.spans.facts import Role
-from rules_engine.spans.inner_json import mapping, unquote
+from rules_engine.spans.inner_json import mapping, unquote, unquote_text
 from rules_engine.spans.span import STATUS_ERROR, Span
 from rules_engine.spans.text import as_text
 
@@ -20,7 +19,8 @@ _ROLES: dict[str, Role] = {
 
 
 def role(span: Span) -> Role:
-    return _ROLES.get(_text(span, "mlflow.spanType"), "other")
+    kind = _text(span, "mlflow.spanType")
+    return genai.role(span) if kind == "UNKNOWN" else _ROLES.get(kind, "other")
 
 
 def models(span: Span) -> tuple[str, str]:
@@ -31,21 +31,17 @@ def models(span: Span) -> tuple[str, str]:
 def read(span: Span, role: Role, content: Content) -> None:
     output = span.attributes.get("mlflow.spanOutputs")
     if role == "retriever":
-        content.documents = shapes.documents(unquote(output))
+        content.documents = bodies.documents(unquote(output))
     elif role == "tool":
         content.take_tool_result(unquote(output))
-    content.take_input(_unquoted_text(span.attributes.get("mlflow.spanInputs")))
-    content.take_output(_unquoted_text(output), of_model=role == "call")
+    content.take_input(unquote_text(span.attributes.get("mlflow.spanInputs")))
+    content.take_output(unquote_text(output), of_model=role == "call")
     usage = mapping(span.attributes.get("mlflow.chat.tokenUsage"))
     content.take_tokens(usage.get("input_tokens"), usage.get("output_tokens"))
 
 
 def _text(span: Span, key: str) -> str:
     return as_text(unquote(span.attributes.text(key)))
-
-
-def _unquoted_text(value: Any) -> Any:
-    return unquote(value) if isinstance(value, str) and value.startswith('"') else value
 
 
 DIALECT = Dialect(

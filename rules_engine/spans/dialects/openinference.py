@@ -3,8 +3,9 @@
 import re
 from typing import Any
 
-from rules_engine.spans import shapes
+from rules_engine.spans import bodies, shapes
 from rules_engine.spans.content import Content, is_blank
+from rules_engine.spans.dialects import genai
 from rules_engine.spans.dialects.dialect import Dialect
 from rules_engine.spans.facts import Role
 from rules_engine.spans.indexed import distrust_if_overflowed, entries
@@ -13,6 +14,8 @@ from rules_engine.spans.messages import Message
 from rules_engine.spans.span import STATUS_ERROR, Span
 
 _ROLES: dict[str, Role] = {"LLM": "call", "EMBEDDING": "embedding", "RETRIEVER": "retriever", "TOOL": "tool"}
+_FIRST_MESSAGE = "llm.input_messages.0.message.role"
+_THINKING_MARK = re.compile(r'"(?:thought": ?true|(?:phase|channel)": ?"(?:commentary|analysis)")')
 _TEMPLATE_METHOD = re.compile(r"\.a?(predict|stream|structured_predict|stream_structured_predict)$")
 _STREAMED_MODEL = re.compile(r'"generation_info": \{[^{}]{0,300}"model_name": "([^"\\]{1,200})"')
 
@@ -21,7 +24,11 @@ def role(span: Span) -> Role:
     # LlamaIndex's `predict` methods are marked as calls, but fill in a template and make the real call.
     if span.scope_name.endswith(".llama_index") and _TEMPLATE_METHOD.search(span.name):
         return "other"
-    return _ROLES.get(span.attributes.text("openinference.span.kind").upper(), "other")
+    kind = span.attributes.text("openinference.span.kind").upper()
+    if kind not in ("", "UNKNOWN"):
+        return _ROLES.get(kind, "other")
+    has_messages = _FIRST_MESSAGE in span.attributes and "gen_ai.operation.name" not in span.attributes
+    return "call" if has_messages else genai.role(span)
 
 
 def models(span: Span) -> tuple[str, str]:
@@ -47,14 +54,16 @@ def read(span: Span, role: Role, content: Content) -> None:
         attributes.get("llm.token_count.prompt"), attributes.get("llm.token_count.completion")
     )
     if span.dropped_attributes:  # the raw copies are whole where the indexed keys may not be
-        content.inputs = content.inputs or shapes.request(parse(attributes.get("input.value"))) or []
-        content.outputs = content.outputs or shapes.response(parse(attributes.get("output.value"))) or []
+        content.inputs = content.inputs or bodies.request(parse(attributes.get("input.value"))) or []
+        content.outputs = content.outputs or bodies.response(parse(attributes.get("output.value"))) or []
+    if _THINKING_MARK.search(raw_reply := attributes.text("output.value")):  # the indexed keys lose the mark
+        content.outputs = content.outputs or bodies.response(parse(raw_reply)) or []
     content.outputs = content.outputs or _messages(span, "llm.output_messages", "assistant")
     if not content.inputs and (inputs := _messages(span, "llm.input_messages", "user")):
         content.inputs = _with_first_role(inputs)
         distrust_if_overflowed(span, content)
     if role == "retriever":
-        content.documents = shapes.documents(entries(attributes, "retrieval.documents"))
+        content.documents = bodies.documents(entries(attributes, "retrieval.documents"))
     elif role == "tool":
         content.take_tool_result(parse(attributes.get("output.value")))
     content.take_input(attributes.get("input.value"))
@@ -70,7 +79,7 @@ def _with_first_role(inputs: list[Message]) -> list[Message]:
 
 def _messages(span: Span, prefix: str, role: str) -> list[Message]:
     found = [_message(mapping(entry.get("message")), role) for entry in entries(span.attributes, prefix)]
-    return [] if all(message.is_empty for message in found) else found
+    return [] if all(message.is_empty and not message.thought for message in found) else found
 
 
 def _message(fields: dict[str, Any], role: str) -> Message:
@@ -79,13 +88,15 @@ def _message(fields: dict[str, Any], role: str) -> Message:
         fields = {**fields, "function_call": call}
     if fields.get("content") == "__REDACTED__" or (is_blank(fields.get("content")) and "contents" in fields):
         fields = {**fields, "content": None}
+    if shapes.are_parts(parts := parse(fields.get("content"))):  # written as JSON, in the key for text
+        fields = {**fields, "content": parts}
     # The SDK may have dropped the role alone, and a guess could make a system prompt the query.
     return shapes.message(fields, role if role == "assistant" else "unknown")
 
 
 DIALECT = Dialect(
     name="openinference",
-    markers=("openinference.span.kind",),
+    markers=("openinference.span.kind", _FIRST_MESSAGE),
     role=role,
     models=models,
     read=read,

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from rules_engine.spans import shapes
+from rules_engine.spans import bodies, shapes
 from rules_engine.spans.content import Content
 from rules_engine.spans.dialects import genai
 from rules_engine.spans.dialects.dialect import Dialect
@@ -49,14 +49,14 @@ def read(span: Span, role: Role, content: Content) -> None:
     if role == "tool":
         content.take_tool_result(output.get("output", output) if isinstance(output, dict) else output)
     elif role == "retriever":
-        content.documents = content.documents or shapes.documents(output)
+        content.documents = content.documents or bodies.documents(output)
     content.take_output(output, of_model=role == "call")
 
 
 def _message(entry: dict[str, Any], role: str) -> Message:
     # A list of parts is written as JSON, in the key that otherwise holds plain text.
     parts = parse(entry.get("content"))
-    if isinstance(parts, list) and parts and all(map(shapes.is_part, parts)):
+    if shapes.are_parts(parts):
         entry = {**entry, "content": parts}
     return shapes.message({"content": entry.get("user"), **entry}, role)  # `user` is a completion's prompt
 

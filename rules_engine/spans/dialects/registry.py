@@ -3,12 +3,14 @@
 from rules_engine.spans.dialects import (
     adk,
     genai,
+    keyed,
     langfuse,
     langsmith,
     logfire,
     mlflow,
     openinference,
     openllmetry,
+    sentry,
     vercel,
 )
 
@@ -21,5 +23,10 @@ DIALECTS = (
     openllmetry.DIALECT,
     adk.DIALECT,
     logfire.DIALECT,
+    keyed.GENKIT,
+    keyed.BRAINTRUST,
+    keyed.LAMINAR,
+    keyed.HAYSTACK,
+    sentry.DIALECT,
     genai.DIALECT,
 )
