@@ -88,7 +88,9 @@ def _final_objects(text: str) -> tuple[list[dict[str, Any]], str]:
     """The objects and the prose that are not thinking. A marker inside an object is only quoted."""
     found = list(pieces(text))
     outline = "".join(piece if isinstance(piece, str) else f"\0{n}\0" for n, piece in enumerate(found))
-    prose = without_thinking(outline)
+    # Some chat templates open the thinking themselves. A judge has no other cause to write this marker.
+    after = outline.rpartition("</think>")[2]
+    prose = without_thinking(after if _STAND_IN.search(after) else outline)
     kept = (found[int(n)] for n in _STAND_IN.findall(prose))
     return [piece for piece in kept if isinstance(piece, dict)], prose
 

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-#: Each start may be read to the end of the text, so their number is bounded.
-_MAX_STARTS = 200
+_MAX_STARTS = 2000
+#: A false start may be read to the end of the text, so the characters spent on those are bounded.
+_MAX_WASTED = 1_000_000
+_LEAST_WASTED = 5000
 #: What is not JSON is read token by token, which is slow.
 _MAX_TOKENS = 200
 _MAX_LENGTH = 32_000
@@ -29,13 +31,14 @@ _DECODER = json.JSONDecoder(strict=False)
 
 def pieces(text: str) -> Iterator[str | dict[str, Any]]:
     """The text's objects, with names in lower case, and the prose between them."""
-    done = at = 0
+    done = at = wasted = 0
     for _ in range(_MAX_STARTS):
-        if (start := _OBJECT_START.search(text, at)) is None:
+        if wasted > _MAX_WASTED or (start := _OBJECT_START.search(text, at)) is None:
             break
         try:
             found, at = _object_at(text, start.start())
-        except (ValueError, RecursionError):
+        except (ValueError, RecursionError) as error:
+            wasted += max(getattr(error, "pos", len(text)) - start.start(), _LEAST_WASTED)
             at = start.start() + 1
             continue
         yield text[done : start.start()]
@@ -45,9 +48,16 @@ def pieces(text: str) -> Iterator[str | dict[str, Any]]:
 
 
 def _object_at(text: str, start: int) -> tuple[dict[str, Any], int]:
-    """The object and where it ends. Raises `ValueError` if there is none."""
-    with suppress(ValueError):
+    """The object and where it ends. Where there is none, it raises JSON's own error."""
+    try:
         return _DECODER.raw_decode(text, start)
+    except ValueError:
+        with suppress(ValueError):
+            return _loose_object_at(text, start)
+        raise
+
+
+def _loose_object_at(text: str, start: int) -> tuple[dict[str, Any], int]:
     written: list[str] = []
     depth, at = 0, start
     while len(written) < _MAX_TOKENS and (token := _TOKEN.match(text, at, start + _MAX_LENGTH)):
