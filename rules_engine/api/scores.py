@@ -1,6 +1,7 @@
 """Routes for scores."""
 
 import uuid
+from collections.abc import Sequence
 from datetime import datetime
 from itertools import groupby
 from typing import Annotated, Literal
@@ -26,6 +27,7 @@ from rules_engine.api.wire import (
     required,
 )
 from rules_engine.errors import Invalid, NotFound
+from rules_engine.pipeline.explain import outdated_scores
 from rules_engine.pipeline.search import find_scores
 from rules_engine.rules.target import Scope, Target
 from rules_engine.store import scores
@@ -144,9 +146,16 @@ class ScoreOut(Reply):
     permanent: bool
     created_at: datetime
     updated_at: datetime
+    #: True when its trace or session has got more spans since the judge was asked.
+    outdated: bool
 
     @classmethod
-    def of(cls, score: Score) -> "ScoreOut":
+    def all_of(cls, tx: Tx, found: Sequence[Score]) -> list["ScoreOut"]:
+        outdated = outdated_scores(tx, found)
+        return [cls.of(score, outdated=score.id in outdated) for score in found]
+
+    @classmethod
+    def of(cls, score: Score, *, outdated: bool = False) -> "ScoreOut":
         # A posted score's ids may have any form.
         span_id = score.target.removeprefix(score.trace_id)
         posted = Target("span" if span_id else "trace", score.trace_id, span_id)
@@ -154,6 +163,7 @@ class ScoreOut(Reply):
         return cls(
             evaluator_name=score.name if score.rule_id else "",
             rule_id=score.rule_id or None,
+            outdated=outdated,
             scope=target.scope,
             observation_id=target.span_id or None,
             session_id=target.session_id or None,
@@ -220,7 +230,7 @@ async def list_scores(
         found = find_scores(tx, query, parsed, page.limit, page.offset)
         failures = groupby(scores.failures(tx, query), key=lambda one: one.name)
         return ScoreList(
-            data=[ScoreOut.of(score) for score in found.items],
+            data=ScoreOut.all_of(tx, found.items),
             meta=page.meta(found.total, exact=found.exact, stopped_early=found.stopped_early),
             summary=[FailureSummary.of(list(group)) for _, group in failures],
         )
@@ -280,4 +290,4 @@ async def create_score(app: App, body: NewScore) -> ScoreOut:
 def _score(tx: Tx, score_id: str) -> ScoreOut:
     if (score := scores.by_id(tx, score_id)) is None:
         raise NotFound(f"There is no score with the id {score_id[:100]!r}.")
-    return ScoreOut.of(score)
+    return ScoreOut.all_of(tx, [score])[0]

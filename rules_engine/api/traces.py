@@ -52,6 +52,8 @@ class SpanOut(Reply):
     arrived_at: datetime
     attributes: dict[str, Any]
     resource: dict[str, Any]
+    #: True when the reply would be too large with every span whole, so this one's attributes are cut short.
+    abridged: bool
 
 
 class OutcomeOut(Reply):
@@ -96,7 +98,7 @@ async def list_spans(
         meta = page.meta(found.total, exact=found.exact, stopped_early=found.stopped_early)
         return Paged(data=[SpanOut(**_span_fields(one)) for one in found.items], meta=meta)
 
-    return await app.database.read(read)
+    return await (app.database.search if parsed else app.database.read)(read)
 
 
 @router.get("/traces/{trace_id}")
@@ -116,7 +118,7 @@ async def get_trace(app: App, trace_id: Id) -> TraceOut:
             trace_id=trace_id,
             spans=spans,
             truncated=report.truncated,
-            scores=[ScoreOut.of(score) for score in report.scores],
+            scores=ScoreOut.all_of(tx, report.scores),
             outcomes=[outcome for whole, group in explained.items() for outcome in _outcomes(whole, group)],
         )
 
@@ -159,4 +161,5 @@ def _span_fields(stored: StoredSpan) -> dict[str, Any]:
         "arrived_at": moment(stored.arrived_at),
         "attributes": dict(span.attributes),
         "resource": dict(span.resource),
+        "abridged": stored.abridged,
     }

@@ -12,7 +12,7 @@ from rules_engine.api.wire import App, Id
 from rules_engine.console.drawer import chain_order
 from rules_engine.console.pages import render
 from rules_engine.pipeline.explain import Explanation, TraceReport, report_trace
-from rules_engine.pipeline.material import load_material
+from rules_engine.pipeline.material import readable_material
 from rules_engine.pipeline.verdicts import ChainVerdict, chain_verdicts
 from rules_engine.rules.target import Target
 from rules_engine.spans.facts import Facts
@@ -56,7 +56,7 @@ async def trace_page(request: Request, app: App, trace_id: Id, span: Id = "") ->
         nodes = _nodes(report, began, length or 1)
         chosen = max(nodes, key=lambda node: _interest(node, span), default=None)
         target = Target("span", trace_id, chosen.span.span_id) if chosen else None
-        material = load_material(tx, [target], [target]).get(target) if target else None
+        material = readable_material(tx, target, documents=True) if target else None
         shown = [one for one in report.explanations if one == target or one.scope != "span"]
         explained = {one.score.id for group in report.explanations.values() for one in group if one.score}
         return {
@@ -120,6 +120,6 @@ def _steps(tx: Tx, catalog: Catalog, explanations: Sequence[Explanation]) -> lis
         verdict = None
         if one.evaluation and not depth and catalog.chains.dependents(one.rule_id):
             [verdict] = chain_verdicts(tx, catalog, one.rule_id, [one.evaluation])
-        score = ScoreOut.of(one.score) if one.score and not one.score.status else None
+        score = ScoreOut.all_of(tx, [one.score])[0] if one.score and not one.score.status else None
         steps.append(Step(one, depth, score, verdict))
     return steps

@@ -15,7 +15,7 @@ from rules_engine.rules.target import Target
 from rules_engine.spans.twins import response_id
 from rules_engine.store import outbox, spans
 from rules_engine.store.spans import SpanIds
-from rules_engine.store.sql import Tx, chunks
+from rules_engine.store.sql import Tx
 
 EVENT = "gen_ai.evaluation.result"
 LONGEST_EXPLANATION = 16_000
@@ -24,7 +24,6 @@ LONGEST_EXPLANATION = 16_000
 _RESOURCE = Resource({"service.name": "spanjudge", "service.version": version("spanjudge")})
 _SCOPE = InstrumentationScope("spanjudge.scores", version("spanjudge"))
 #: A span may take megabytes.
-_SPANS_AT_ONCE = 32
 _KEPT = (
     *("id", "name", "target", "trace_id", "rule_id", "revision", "origin", "created_at", "environment"),
     *("value", "string_value", "confidence", "unsure", "would_pass", "truncated", "status", "error_class"),
@@ -45,9 +44,8 @@ def records_of(tx: Tx, payloads: Sequence[bytes]) -> list[ReadableLogRecord]:
     targets = [Target.of(score["target"], score["trace_id"]) for score in scores]
     parents = [(one.trace_id, one.span_id or outbox.top_span_id(tx, one.trace_id)) for one in targets]
     known: dict[SpanIds, tuple[str, str]] = {}
-    for chunk in chunks(set(parents), _SPANS_AT_ONCE):
-        for ids, stored in spans.by_ids(tx, chunk).items():
-            known[ids] = stored.span.resource.text("service.name"), response_id(stored.span)
+    for span in (stored.span for stored in spans.each_by_ids(tx, set(parents))):
+        known[span.trace_id, span.span_id] = span.resource.text("service.name"), response_id(span)
     return [
         _record(score, parent, _attributes(score, target, *known.get(parent, ("", ""))))
         for score, target, parent in zip(scores, targets, parents, strict=True)

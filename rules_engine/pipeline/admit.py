@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from rules_engine.rules.admission import SpanBatch, refusal
+from rules_engine.rules.admission import SpanBatch, refusal_given
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target, stored_session_id
 from rules_engine.spans.reading import describe
@@ -43,10 +43,13 @@ class Admissions:
         self._unsettle([revision for revision in revisions if revision.rule.scope != "span"], batch)
 
     def offer(
-        self, revision: Revision, target: Target, spans: Sequence[Span], at: float, *, sample: bool = True
+        self, revision: Revision, target: Target, mismatched: str | None, at: float, *, sample: bool = True
     ) -> bool:
-        """Whether the rule takes one target, short of its cap. The offer is counted at the time `at`."""
-        refused = refusal(revision, target, spans)
+        """Whether the rule takes one target, short of its cap. The offer is counted at the time `at`.
+
+        `mismatched` is why the rule's filters refuse the target, or None.
+        """
+        refused = refusal_given(revision, target, mismatched)
         stage = refused.stage if refused and (sample or refused.stage != "sampled_out") else None
         if stage != "paused":
             amounts = {"seen": 1, "matched": stage != "filtered", "sampled_out": stage == "sampled_out"}

@@ -13,7 +13,7 @@ from rules_engine.judges.providers import PROVIDERS, endpoint
 from rules_engine.judges.wire import Tokens
 from rules_engine.pipeline.backfill_picks import Order, Pick, followers, pick
 from rules_engine.pipeline.backfill_runs import check_order
-from rules_engine.pipeline.material import load_material
+from rules_engine.pipeline.material import readable_material
 from rules_engine.pipeline.plan import render_for
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.admission import mismatch
@@ -147,8 +147,8 @@ def _sample(tx: Tx, runtime: Runtime, catalog: Catalog, order: Order) -> _Sample
     sample.matched = dict(picked.matched)
     sample.already_judged = {rule_id: count * rate for rule_id, count in picked.already_judged.items()}
     for target in chosen:
-        material = load_material(tx, [target], [target]).get(target)
-        subject = material.subject if material and not material.too_large else None
+        material = readable_material(tx, target, documents=True)
+        subject = material.subject if material else None
         judging = _add(runtime, catalog, [one.revision for one in by_target[target]], subject, sample.direct)
         below = {
             revision: None

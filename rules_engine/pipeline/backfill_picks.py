@@ -138,8 +138,10 @@ class _Picker:
         targets = {place: target for place, one in page if (target := target_of(revisions[0], one.span))}
         keys = {target.session_id or target.trace_id for target in targets.values()}
         firsts = backfills.first_span_ids(self._tx, revisions[0].rule.scope, keys, self._order.start)
+        past = (then for revision in revisions for then in self._history(revision.rule.id))
+        filter_lists = [self._filters, *(revision.filters for revision in past)]
         for place, target in targets.items():
-            if place.id not in firsts or not (stored := spans_of(self._tx, target)):
+            if place.id not in firsts or not (stored := spans_of(self._tx, target, filter_lists)):
                 continue
             whole = [one.span for one in stored]
             matcher, latest = Matcher(whole), target._replace(trace_id=whole[-1].trace_id)

@@ -2,22 +2,31 @@
 
 import asyncio
 import logging
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
 from rules_engine.errors import Unavailable
 from rules_engine.judges.judge import BadRequest, ConnectionDown, TryLater
 from rules_engine.pipeline.gates import Gate, Gates
 from rules_engine.pipeline.outcome import Outcome, retry_delay, shares
-from rules_engine.pipeline.plan import Plan, plan_jobs, request_of
-from rules_engine.pipeline.record import record
+from rules_engine.pipeline.plan import Plan, due_work, request_of
+from rules_engine.pipeline.planner import Planner
+from rules_engine.pipeline.record import give_up, record
+from rules_engine.pipeline.room import Room
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.pipeline.tokens import needs_token, take_tokens
 from rules_engine.store.batcher import Batcher
+from rules_engine.store.payloads import MIB
 from rules_engine.store.queue import Job
 
 log = logging.getLogger(__name__)
 
 _STORAGE_RETRY_SECONDS = 1.0
+#: A job ends once it has failed this often in an unforeseen way.
+MAX_FAULTS = 3
+#: The most text that waits in memory for one connection's judge.
+_WAITING_BYTES = 24 * MIB
 
 
 class Worker:
@@ -27,9 +36,9 @@ class Worker:
         self._runtime = runtime
         self._gates = gates
         database = runtime.database
-        self._plans: Batcher[Job, Plan] = Batcher(
-            lambda jobs: database.peek(plan_jobs, runtime, jobs), most=64
-        )
+        self._planner = Planner(runtime)
+        self._rooms: dict[str, Room] = defaultdict(lambda: Room(_WAITING_BYTES))
+        self._faults: Counter[tuple[str, str]] = Counter()
         self._tokens: Batcher[Outcome, Outcome | None] = Batcher(
             lambda some: database.write(take_tokens, runtime, some)
         )
@@ -44,23 +53,56 @@ class Worker:
         if self._gates.stopping:
             return False
         try:
-            plan = await self._plans.submit(job)
+            done = await self._do(job)
+        except Unavailable as error:
+            log.warning("A job will be tried again: %s", error)
+        except Exception as error:
+            await self._count_fault(job, error)
+        else:
+            self._faults.pop(job[:2], None)
+            return done
+        await asyncio.sleep(_STORAGE_RETRY_SECONDS)
+        return False
+
+    async def idle(self) -> None:
+        await self._records.idle()
+
+    async def _do(self, job: Job) -> bool:
+        room = self._rooms[job.connection_id]
+        plan: Plan | None = await self._planner.plan(job)
+        size = plan.size if plan else 0
+        if not room.fits(size):
+            plan = None  # Its text is let go while it waits, and read again.
+        async with room.holding(size):
+            plan = plan or await self._planner.plan(job)
             await self._record(plan.settled)
             if len(plan.calls) == 1 or self._runtime.queue.counts_jobs:
                 return all([await self._call(call, plan) for call in plan.calls])
             # Not a task group, where one call's fault would cancel others that are being paid for.
             calls = (self._call(call, plan) for call in plan.calls)
             results = await asyncio.gather(*calls, return_exceptions=True)
-            if faults := [result for result in results if isinstance(result, BaseException)]:
-                raise faults[0]
-            return all(results)
-        except Exception as error:
-            log.warning("A job will be tried again: %s", error, exc_info=not isinstance(error, Unavailable))
-            await asyncio.sleep(_STORAGE_RETRY_SECONDS)
-            return False
+        if faults := [result for result in results if isinstance(result, BaseException)]:
+            raise faults[0]
+        return all(results)
 
-    async def idle(self) -> None:
-        await self._records.idle()
+    async def _count_fault(self, job: Job, error: Exception) -> None:
+        """Ends the job's evaluations as errors after `MAX_FAULTS`, so that nothing is tried for ever."""
+        self._faults[job[:2]] += 1
+        if self._faults[job[:2]] < MAX_FAULTS:
+            log.warning("The work on %s will be tried again: %s", job.target, type(error).__name__)
+            return
+        del self._faults[job[:2]]
+        log.error("The work on %s is given up", job.target, exc_info=error)
+        reason = f"Given up after {MAX_FAULTS} tries, on a fault of spanjudge's ({type(error).__name__})."
+        runtime = self._runtime
+        with suppress(Unavailable):
+            try:
+                _, due = await runtime.database.read(due_work, runtime, [job])
+                await self._record([outcome.failed("internal", reason) for outcome in due])
+            except Unavailable:
+                raise
+            except Exception:  # The fault is in the very steps that record an error.
+                await runtime.database.write(give_up, job, reason, runtime.clock())
 
     async def _call(self, call: list[Outcome], plan: Plan) -> bool:
         connection_id = call[0].evaluation.connection_id
@@ -77,7 +119,7 @@ class Worker:
 
     def _may_call(self, connection_id: str, plan: Plan) -> bool:
         """While a call waits for its turn, its rule may be paused or deleted, or its connection held."""
-        unchanged = self._runtime.catalogs.latest.version == plan.version
+        unchanged = self._runtime.catalogs.latest.edition == plan.edition
         return unchanged and not self._gates.stopping and not self._gates.closed_for(connection_id)
 
     async def _with_tokens(self, call: list[Outcome]) -> tuple[list[Outcome], list[Outcome]]:

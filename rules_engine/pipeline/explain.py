@@ -1,7 +1,7 @@
 """What became of each target of a trace under each rule, and why."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -15,14 +15,16 @@ from rules_engine.rules.target import Target, stored_session_id
 from rules_engine.spans.reading import describe
 from rules_engine.store import configuration, evaluations, scores, settling, spans
 from rules_engine.store.catalog import Catalog
+from rules_engine.store.payloads import MIB
 from rules_engine.store.scores import ScoreQuery
-from rules_engine.store.spans import StoredSpan
+from rules_engine.store.spans import SpanQuery, StoredSpan
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
 from rules_engine.store.tables.work import Evaluation
 
 #: A larger trace is shown in part, and says so.
 MAX_SPANS_SHOWN = 2000
+_MAX_BYTES_READ = 1024 * MIB
 _MAX_SCORES_SHOWN = 10_000
 
 
@@ -49,26 +51,37 @@ class TraceReport:
 
 
 def report_trace(tx: Tx, runtime: Runtime, trace_id: str) -> TraceReport:
-    stored = spans.of_traces(tx, [trace_id], most=MAX_SPANS_SHOWN + 1)
+    explanations: dict[Target, list[Explanation]] = {}
+
+    def explained_spans() -> Iterator[StoredSpan]:
+        """A page at a time and while they are whole, since filters must not be tried on abridged copies."""
+        size = 0
+        for page in spans.in_pages(spans.of_trace(tx, trace_id, MAX_SPANS_SHOWN)):
+            targets = {Target("span", trace_id, each.span.span_id): [each] for each in page}
+            explanations.update(explain(tx, runtime, targets))
+            yield from page
+            if (size := size + sum(each.size for each in page)) > _MAX_BYTES_READ:
+                return
+
+    shown = sorted(spans.for_showing(explained_spans()), key=lambda each: (each.span.start_ns, each.id))
     found = scores.page(tx, ScoreQuery(trace_id=trace_id), _MAX_SCORES_SHOWN)
-    if not stored and not found:
+    if not shown and not found:
         raise NotFound(
             f"There is no trace with the id {trace_id[:100]!r}. It may not have come yet, or have expired."
         )
-    shown = sorted(stored[:MAX_SPANS_SHOWN], key=lambda one: (one.span.start_ns, one.id))
-    targets = {Target("span", trace_id, one.span.span_id): [one] for one in shown}
-    scopes = {revision.rule.scope for revision in runtime.catalogs.load(tx).listed}
-    session_ids = sorted({stored_session_id(describe(one.span).session_id) for one in shown} - {""})
+    session_ids = sorted({stored_session_id(describe(each.span).session_id) for each in shown} - {""})
     for whole in (
         Target("trace", trace_id),
         *(Target("session", trace_id, session_id=key) for key in session_ids),
     ):
-        if stored and whole.scope in scopes:
-            targets[whole] = spans_of(tx, whole)
-    explanations = explain(tx, runtime, targets)
-    explained = (one.score for group in explanations.values() for one in group if one.score)
+        rules = [each.rule for each in runtime.catalogs.load(tx).listed if each.rule.scope == whole.scope]
+        if shown and rules:
+            filter_lists = [past.filters for rule in rules for past in configuration.revisions(tx, rule.id)]
+            explanations |= explain(tx, runtime, {whole: spans_of(tx, whole, filter_lists)})
+    explained = (each.score for group in explanations.values() for each in group if each.score)
     every_score = {score.id: score for score in (*found, *explained)}
-    return TraceReport(shown, len(stored) > len(shown), list(every_score.values()), explanations)
+    truncated = spans.total(tx, SpanQuery(trace_id=trace_id), len(shown) + 1) > len(shown)
+    return TraceReport(shown, truncated, list(every_score.values()), explanations)
 
 
 def explain(
@@ -77,9 +90,13 @@ def explain(
     """Where no evaluation exists, the rule is asked again as it stood when the target was offered to it."""
     catalog, keys = runtime.catalogs.load(tx), [target.key for target in targets]
     rows: dict[str, dict[str, Evaluation]] = defaultdict(dict)
+    scored: dict[tuple[str, str], int] = {}
     for row in sorted(evaluations.of_targets(tx, keys), key=lambda row: row.round):
         rows[row.target][row.rule_id] = row
-    found = scores.of_evaluations(tx, [row.id for by_rule in rows.values() for row in by_rule.values()])
+        if row.status == "scored":
+            scored[row.target, row.rule_id] = row.id
+    latest = (row.id for by_rule in rows.values() for row in by_rule.values())
+    found = scores.of_evaluations(tx, {*latest, *scored.values()})
     unsettled = {(row.target, row.rule_id) for row in settling.of_targets(tx, keys)}
     history = cache(lambda rule_id: configuration.revisions(tx, rule_id))
     kept = runtime.options.score_retention_seconds
@@ -121,7 +138,10 @@ def explain(
         if (row := rows[target.key].get(rule.id)) is None:
             return Explanation(rule.id, rule.name, *without_evaluation(current, target, stored))
         score = found.get(row.id)
-        return Explanation(rule.id, rule.name, row.status, reason_of(row, catalog, score), row, score)
+        reason = reason_of(row, catalog, score)
+        if row.status != "scored" and (earlier := found.get(scored.get((target.key, rule.id), 0))):
+            score, reason = earlier, f"{reason} The score from before the newest spans stands."
+        return Explanation(rule.id, rule.name, row.status, reason, row, score)
 
     return {
         target: [
@@ -130,6 +150,18 @@ def explain(
             if revision.rule.scope == target.scope
         ]
         for target, stored in targets.items()
+    }
+
+
+def outdated_scores(tx: Tx, found: Iterable[Score]) -> set[str]:
+    """The ids of those scores of traces and sessions that were asked for before the newest span came."""
+    wholes = [score for score in found if score.rule_id and Target.of(score.target).scope != "span"]
+    asked_at = {row.id: row.created_at for row in evaluations.of_targets(tx, {s.target for s in wholes})}
+    last_arrival = cache(lambda key: spans.last_arrival(tx, Target.of(key)) or 0.0)
+    return {
+        score.id
+        for score in wholes
+        if asked_at.get(score.evaluation_id or 0, score.created_at) < last_arrival(score.target)
     }
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from rules_engine.errors import Invalid
 from rules_engine.pipeline.basis import Basis
-from rules_engine.pipeline.material import load_material
+from rules_engine.pipeline.material import readable_material
 from rules_engine.pipeline.preview import target_of
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.pipeline.verdicts import chain_verdicts
@@ -100,9 +100,8 @@ def to_review(tx: Tx, runtime: Runtime, basis: Basis, queue: Queue, limit: int) 
     found: list[ToReview] = []
     while targets and len(found) < limit:
         some, targets = targets[: limit - len(found)], targets[limit - len(found) :]
-        material = load_material(tx, some, some if revision.reads_documents else [])
         for target in some:
-            if one := material.get(target):
+            if one := readable_material(tx, target, documents=revision.reads_documents):
                 values = render(revision, one.subject, decision=basis.decides, default_model="").values
                 order = sorted(values, key=lambda name: _READ_AT.get(revision.sources[name].field, 0))
                 found.append(ToReview(target, {name: values[name] for name in order}))
@@ -139,7 +138,7 @@ def _target(tx: Tx, revision: Revision, label: Given, at: int) -> Target:
             raise Invalid(f"[{at}].{field}", problem, f"The rule judges {scope}s: name one by its ids.")
     if scope != "session":
         return Target(scope, label.trace_id, label.span_id if scope == "span" else "")
-    in_trace = spans.of_traces(tx, [label.trace_id], most=_SESSION_SPANS)
+    in_trace = spans.of_trace(tx, label.trace_id, _SESSION_SPANS)
     if session := next(filter(None, (target_of(revision, one.span) for one in in_trace)), None):
         return session
     raise Invalid(f"[{at}].sessionId", "is required, since no stored span of the trace names a session")
@@ -150,5 +149,5 @@ def _stored_trace(tx: Tx, target: Target) -> str | None:
     if target.scope == "session":
         return next(iter(spans.traces_of_session(tx, target.session_id, most=1)), None)
     if target.scope == "trace":
-        return target.trace_id if spans.of_traces(tx, [target.trace_id], most=1) else None
+        return target.trace_id if any(spans.of_trace(tx, target.trace_id, 1)) else None
     return target.trace_id if spans.by_ids(tx, [(target.trace_id, target.span_id)]) else None

@@ -1,18 +1,21 @@
 """What one attempt at an evaluation came to."""
 
+import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 from rules_engine.judges.judge import Usage
-from rules_engine.rules.questions import Answer, Declined, Unreadable
-from rules_engine.rules.render import Rendering
+from rules_engine.rules.questions import Answer, Declined, Request, Unreadable
 from rules_engine.rules.rule import Revision
+from rules_engine.rules.target import Target
 from rules_engine.rules.verdict import Verdict, decide
-from rules_engine.spans.span import Span
 from rules_engine.store.evaluations import Status
 from rules_engine.store.tables.work import Evaluation
+
+log = logging.getLogger(__name__)
 
 #: Begins the reason of an evaluation that waited for a token in vain.
 CAPPED = "Capped"
@@ -26,9 +29,14 @@ class Outcome(NamedTuple):
 
     evaluation: Evaluation
     revision: Revision
-    #: For the filters of dependent rules.
-    spans: Sequence[Span] = ()
-    rendering: Rendering | None = None
+    #: What the judge is to be asked, its size in bytes, and whether a filter in the prompt shortened it.
+    request: Request | None = None
+    size: int = 0
+    truncated: bool = False
+    #: What recording needs to know of the spans, which are not kept while a call waits: their
+    #: environment and, by each dependent rule's id and revision, why its filters refuse them, or None.
+    environment: str = ""
+    mismatches: Mapping[tuple[str, int], str | None] = MappingProxyType({})
     #: Pending means that it is put off until `not_before`.
     status: Status = "pending"
     reason: str = ""
@@ -38,6 +46,10 @@ class Outcome(NamedTuple):
     #: This evaluation's share of the call.
     usage: Usage | None = None
     error_class: str = ""
+
+    @property
+    def target(self) -> Target:
+        return Target.of(self.evaluation.target)
 
     @property
     def finding(self) -> bool:
@@ -51,6 +63,13 @@ class Outcome(NamedTuple):
 
     def failed(self, error_class: str, reason: str) -> "Outcome":
         return self._replace(status="error", error_class=error_class, reason=reason)
+
+    def unread(self, error: Exception) -> "Outcome":
+        """Ends an evaluation whose target could not be read, and logs why."""
+        evaluation = self.evaluation
+        log.error("Rule %s could not read %s", evaluation.rule_id, evaluation.target, exc_info=error)
+        scope = self.revision.rule.scope
+        return self.failed("internal", f"The {scope} could not be read ({type(error).__name__}).")
 
     def retried(self, at: float, reason: str) -> "Outcome":
         tried = self._replace(called=True)
@@ -68,7 +87,7 @@ class Outcome(NamedTuple):
                 failure if self.evaluation.unreadable else failure._replace(status="pending", not_before=now)
             )
         verdict = decide(answer, self.revision.decision, self.revision.template)
-        if self.rendering and self.rendering.truncated:
+        if self.truncated:
             verdict = replace(verdict, truncated=True)
         return replied._replace(status="scored", verdict=verdict)
 

@@ -62,9 +62,12 @@ def sample_span(tx: Tx, revision: Revision, span_id: str | None, query: SpanQuer
             return found.span
         raise NotFound(f"There is no span with the id {span_id[:100]!r}.")
     if query.trace_id:
-        if not (in_trace := [one.span for one in spans.newest(tx, query, MAX_CANDIDATES)]):
-            raise NotFound(f"There is no trace with the id {query.trace_id[:100]!r}.")
-        return _first_match(revision, in_trace) or in_trace[0]
+        for page in spans.in_pages(spans.newest(tx, query, MAX_CANDIDATES)):
+            if span := _first_match(revision, [stored.span for stored in page]):
+                return span
+        if newest := next(spans.newest(tx, query, 1), None):
+            return newest.span
+        raise NotFound(f"There is no trace with the id {query.trace_id[:100]!r}.")
     looked, before_id = 0, None
     while looked < MAX_CANDIDATES and (page := spans.last_arrived(tx, 200, before_id)):
         if span := _first_match(revision, [one.span for one in page]):

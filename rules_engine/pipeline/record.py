@@ -6,15 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rules_engine.pipeline.admit import Admissions
+from rules_engine.pipeline.material import spans_of
 from rules_engine.pipeline.outcome import Outcome
 from rules_engine.pipeline.plan import PAUSED
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.pipeline.tokens import waits_in_vain
 from rules_engine.pipeline.undo import amounts_of, forget
-from rules_engine.rules.admission import audited
-from rules_engine.rules.fields import COLUMNS
+from rules_engine.rules.admission import audited, mismatch
+from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
 from rules_engine.store import evaluations, scores
+from rules_engine.store.counts import Tally
 from rules_engine.store.evaluations import Token
 from rules_engine.store.queue import Job, Priority
 from rules_engine.store.sql import Tx
@@ -31,6 +33,14 @@ def record(tx: Tx, runtime: Runtime, outcomes: Sequence[Outcome]) -> None:
     for outcome in sorted(outcomes, key=lambda outcome: -outcome.evaluation.round):
         recording.add(outcome)
     recording.write()
+
+
+def give_up(tx: Tx, job: Job, reason: str, now: float) -> None:
+    """Ends a job's evaluations as errors, by the fewest steps: for when `record` itself fails on them."""
+    tally = Tally()
+    for rule_id, counted_at in evaluations.fail_job(tx, job, reason, now):
+        tally.add(rule_id, counted_at, amounts_of("error", reason, None))
+    tally.write(tx)
 
 
 class _Recording:
@@ -69,7 +79,7 @@ class _Recording:
             return
         self._ended[row.id] = outcome
         if row.round:
-            self._replace_earlier_rounds(row)
+            self._replace_earlier_rounds(row, outcome)
         escalated = self._admit_dependents(row, outcome)
         score = (
             _score_row(row, outcome, escalated, self._now) if outcome.status in ("scored", "error") else None
@@ -110,10 +120,13 @@ class _Recording:
             "finished_at": None if pending else self._now,
         }
 
-    def _replace_earlier_rounds(self, row: Evaluation) -> None:
+    def _replace_earlier_rounds(self, row: Evaluation, outcome: Outcome) -> None:
+        """Only a score replaces a score: another outcome spares the rounds that have one, or may get one."""
         chain, standing = self._catalog.chains.depths(row.rule_id), self._standing[row.target]
-        for other in list(standing.values()):
-            if other.rule_id in chain and other.round < row.round:
+        earlier = [other for other in standing.values() if other.rule_id in chain and other.round < row.round]
+        spared = {other.round for other in earlier if other.status in ("scored", "pending")}
+        for other in earlier:
+            if outcome.status == "scored" or other.round not in spared:
                 self._replaced.append(standing.pop(other.id))
 
     def _admit_dependents(self, row: Evaluation, outcome: Outcome) -> bool:
@@ -123,8 +136,9 @@ class _Recording:
             return False
         target, standing = Target.of(row.target, row.trace_id), self._standing[row.target].values()
         audit = not outcome.finding and audited(outcome.revision, target)
-        found = {one.rule_id for one in standing if self._has_finding(one)}
-        taken = {one.rule_id for one in standing}
+        latest = {other.rule_id: other for other in sorted(standing, key=lambda other: other.round)}
+        found = {rule_id for rule_id, other in latest.items() if self._has_finding(other)}
+        taken = {rule_id for rule_id, other in latest.items() if other.round >= row.round}
         escalated = False
         for rule in dependents:
             if rule.id in taken or (rule.id, row.target) in self._admitted:
@@ -132,7 +146,8 @@ class _Recording:
             if not (audit or (outcome.finding and found.issuperset(rule.parents))):
                 continue
             revision = self._catalog.rules[rule.id]
-            if self._admissions.offer(revision, target, outcome.spans, row.counted_at, sample=not audit):
+            mismatched = self._mismatch(revision, target, outcome)
+            if self._admissions.offer(revision, target, mismatched, row.counted_at, sample=not audit):
                 priority = max(row.priority, Priority.CHECK if audit else Priority.LIVE)
                 inherited: dict[str, Any] = {
                     "round": row.round,
@@ -146,6 +161,12 @@ class _Recording:
                 escalated = not audit
         return escalated
 
+    def _mismatch(self, revision: Revision, target: Target, outcome: Outcome) -> str | None:
+        """As the plan found it, unless the rule has been added or changed during the call."""
+        if (key := (revision.rule.id, revision.number)) in outcome.mismatches:
+            return outcome.mismatches[key]
+        return mismatch(revision, [each.span for each in spans_of(self._tx, target, [revision.filters])])
+
     def _has_finding(self, row: Evaluation) -> bool:
         ended = self._ended.get(row.id)
         return row.origin != "audit" and (ended.finding if ended else row.finding)
@@ -153,7 +174,6 @@ class _Recording:
 
 def _score_row(row: Evaluation, outcome: Outcome, escalated: bool, now: float) -> dict[str, Any]:
     revision, verdict, usage = outcome.revision, outcome.verdict, outcome.usage
-    request = outcome.rendering.request if outcome.rendering else None
     score = {
         **scores.BLANK,
         "id": str(uuid.uuid4()),
@@ -168,8 +188,8 @@ def _score_row(row: Evaluation, outcome: Outcome, escalated: bool, now: float) -
         "data_type": "NUMERIC",
         "higher_is_better": revision.template.higher_is_better,
         "escalated": escalated,
-        "requested_model": request.model if request else "",
-        "environment": _environment(outcome),
+        "requested_model": outcome.request.model if outcome.request else "",
+        "environment": outcome.environment,
         "created_at": now,
         "updated_at": now,
         "counted_at": row.counted_at,
@@ -182,7 +202,3 @@ def _score_row(row: Evaluation, outcome: Outcome, escalated: bool, now: float) -
     if isinstance(verdict.value, str):
         value = {"string_value": verdict.value, "data_type": "CATEGORICAL"}
     return {**score, **value, **{name: getattr(verdict, name) for name in _FROM_VERDICT}}
-
-
-def _environment(outcome: Outcome) -> str:
-    return next(iter(COLUMNS["env"](outcome.spans[0])), "") if outcome.spans else ""

@@ -11,11 +11,13 @@ from rules_engine.rules.target import Target
 from rules_engine.store import scores, spans
 from rules_engine.store.database import renew_snapshot
 from rules_engine.store.scores import ScoreQuery
-from rules_engine.store.spans import SpanQuery, StoredSpan
+from rules_engine.store.spans import SpanIds, SpanQuery, StoredSpan
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
+from rules_engine.store.tables.work import Evaluation
 
 _T = TypeVar("_T")
+_Judged = TypeVar("_Judged", Score, Evaluation)
 
 #: A search by filters looks at this many of the newest candidates.
 MAX_CANDIDATES = 20_000
@@ -37,14 +39,16 @@ def find_spans(
     tx: Tx, query: SpanQuery, filters: Sequence[Filter], limit: int, offset: int = 0
 ) -> Found[StoredSpan]:
     if not filters:
-        return Found(spans.newest(tx, query, limit, offset), spans.total(tx, query))
+        return Found(list(spans.for_showing(spans.newest(tx, query, limit, offset))), spans.total(tx, query))
     pages = spans.scan(tx, query)
-    return _paged(
-        tx,
-        ((len(page), [page[i] for i in select([one.span for one in page], filters)]) for page in pages),
-        limit,
-        offset,
+    # Only ids are kept meanwhile, since the matches may be large.
+    found = _paged(tx, ((len(page), _passing(page, filters)) for page in pages), limit, offset)
+    shown = sorted(
+        spans.for_showing(spans.each_by_ids(tx, found.items)),
+        key=lambda stored: (stored.span.start_ns / 1e9, stored.id),
+        reverse=True,
     )
+    return Found(shown, found.total, found.exact, found.stopped_early)
 
 
 def find_scores(
@@ -62,18 +66,20 @@ def find_scores(
     )
 
 
-def matching_scores(tx: Tx, page: Sequence[Score], filters: Sequence[Filter]) -> list[Score]:
+def matching_scores(tx: Tx, page: Sequence[_Judged], filters: Sequence[Filter]) -> list[_Judged]:
     """Those whose span passes the filters or, for a trace or session, any of whose spans does."""
     targets = {Target.of(score.target) for score in page}
-    single = spans.by_ids(
-        tx, [(target.trace_id, target.span_id) for target in targets if target.scope == "span"]
-    )
-    keyed = [("".join(ids), one.span) for ids, one in single.items()]
-    keyed += [
-        (target.key, one.span) for target in targets if target.scope != "span" for one in spans_of(tx, target)
-    ]
-    passing = {keyed[position][0] for position in select([span for _, span in keyed], filters)}
+    single = [(target.trace_id, target.span_id) for target in targets if target.scope == "span"]
+    pages = spans.in_pages(spans.each_by_ids(tx, single))
+    passing = {"".join(ids) for some in pages for ids in _passing(some, filters)}
+    wholes = (target for target in targets if target.scope != "span")
+    passing.update(target.key for target in wholes if _passing(spans_of(tx, target, [filters]), filters))
     return [score for score in page if score.target in passing]
+
+
+def _passing(page: Sequence[StoredSpan], filters: Sequence[Filter]) -> list[SpanIds]:
+    found = [stored.span for stored in page]
+    return [(found[position].trace_id, found[position].span_id) for position in select(found, filters)]
 
 
 def _score_pages(tx: Tx, query: ScoreQuery) -> Iterator[list[Score]]:

@@ -1,48 +1,83 @@
 """Admitting traces and sessions once they have gone quiet."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from rules_engine.errors import Unavailable
 from rules_engine.pipeline.admit import Admissions
 from rules_engine.pipeline.material import spans_of
 from rules_engine.pipeline.runtime import Runtime
+from rules_engine.rules.admission import mismatch
+from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
-from rules_engine.spans.span import Span
 from rules_engine.store import evaluations, settling
+from rules_engine.store.catalog import Catalog
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.work import SettlingRow
 
+log = logging.getLogger(__name__)
+
 _STEP = 100
+
+#: By target and revision: why the rule's filters refuse the target, or None. A target that is gone has none.
+_Mismatches = dict[tuple[str, Revision], str | None]
 
 
 async def settle(runtime: Runtime) -> None:
     while due := await runtime.database.peek(settling.due, runtime.clock(), _STEP):
-        spans = await runtime.database.read(_load, {row.target for row in due})
-        await runtime.database.write(_admit, runtime, due, spans)
+        catalog = await runtime.database.peek(runtime.catalogs.load)
+        takers = defaultdict(list)
+        for row in due:
+            revision = catalog.rules.get(row.rule_id)
+            if revision and revision.rule.scope == Target.of(row.target).scope and not revision.rule.parents:
+                takers[row.target].append(revision)
+        await runtime.database.write(_admit, runtime, catalog, due, await _try_filters(runtime, takers))
 
 
-def _load(tx: Tx, keys: set[str]) -> dict[str, list[Span]]:
-    return {key: [one.span for one in spans_of(tx, Target.of(key))] for key in keys}
+async def _try_filters(runtime: Runtime, takers: Mapping[str, list[Revision]]) -> _Mismatches:
+    """A target that cannot be read counts as a match, so that its evaluation ends with the reason."""
+    try:
+        return await runtime.database.read(_mismatches, takers)
+    except Unavailable:
+        raise
+    except Exception:
+        if len(takers) == 1:
+            log.exception("The filters could not be tried on %s", *takers)
+            return {(key, revision): None for key, revisions in takers.items() for revision in revisions}
+    found: _Mismatches = {}
+    for key, revisions in takers.items():
+        found |= await _try_filters(runtime, {key: revisions})
+    return found
 
 
-def _admit(tx: Tx, runtime: Runtime, due: Sequence[SettlingRow], spans: Mapping[str, list[Span]]) -> None:
+def _mismatches(tx: Tx, takers: Mapping[str, list[Revision]]) -> _Mismatches:
+    found = {}
+    for key, revisions in takers.items():
+        stored = spans_of(tx, Target.of(key), [revision.filters for revision in revisions])
+        if spans := [each.span for each in stored]:
+            found.update({(key, revision): mismatch(revision, spans) for revision in revisions})
+    return found
+
+
+def _admit(
+    tx: Tx, runtime: Runtime, catalog: Catalog, due: Sequence[SettlingRow], mismatches: _Mismatches
+) -> None:
+    """`catalog` is the one that the filters came from. If it has been edited since, the rows stay due."""
+    if runtime.catalogs.load(tx).edition != catalog.edition:
+        return
     claimed = [
         row for row in sorted(due, key=lambda row: (row.target, row.rule_id)) if settling.claim(tx, row)
     ]
-    catalog, admissions = runtime.catalogs.load(tx), Admissions(tx, runtime.queue, runtime.clock())
-    rounds: dict[str, dict[str, int]] = defaultdict(dict)
-    for earlier in evaluations.of_targets(tx, spans):
-        known = rounds[earlier.target]
-        known[earlier.rule_id] = max(earlier.round, known.get(earlier.rule_id, 0))
+    admissions = Admissions(tx, runtime.queue, runtime.clock())
+    rounds: dict[tuple[str, str], int] = {}
+    for earlier in evaluations.of_targets(tx, {row.target for row in claimed}):
+        key = (earlier.target, earlier.rule_id)
+        rounds[key] = max(earlier.round, rounds.get(key, 0))
     for row in claimed:
         revision, target = catalog.rules.get(row.rule_id), Target.of(row.target, row.trace_id)
-        if (
-            revision is None
-            or revision.rule.scope != target.scope
-            or revision.rule.parents
-            or not spans[row.target]
-        ):
+        if revision is None or (row.target, revision) not in mismatches:
             continue
-        if admissions.offer(revision, target, spans[row.target], admissions.now):
-            admissions.add_live(revision, target, rounds[row.target].get(row.rule_id, -1) + 1)
+        if admissions.offer(revision, target, mismatches[row.target, revision], admissions.now):
+            admissions.add_live(revision, target, rounds.get((row.target, row.rule_id), -1) + 1)
     admissions.write()

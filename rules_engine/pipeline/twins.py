@@ -12,12 +12,13 @@ from rules_engine.spans.reading import describe, read
 from rules_engine.spans.twins import are_twins
 from rules_engine.store import evaluations
 from rules_engine.store.calls import possible_twins
+from rules_engine.store.payloads import Allowance
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.work import Evaluation
 
 
 def judged_elsewhere(
-    tx: Tx, due: Sequence[Outcome], material: Mapping[Target, Material]
+    tx: Tx, due: Sequence[Outcome], material: Mapping[Target, Material], allowance: Allowance
 ) -> dict[int, Target]:
     """By evaluation id, the twin on which the same rule judges the call instead.
 
@@ -31,7 +32,10 @@ def judged_elsewhere(
     for row in evaluations.of_targets(tx, {"".join(ids) for twins in candidates.values() for ids in twins}):
         if row.status != "skipped":
             rivals[row.target][row.rule_id] = row
-    loaded = {**load_material(tx, {Target.of(key) for key in rivals} - material.keys(), ()), **material}
+    loaded = {
+        **load_material(tx, {Target.of(key) for key in rivals} - material.keys(), (), allowance),
+        **material,
+    }
     found = {}
     for outcome in due:
         row, target = outcome.evaluation, Target.of(outcome.evaluation.target)

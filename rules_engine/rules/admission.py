@@ -10,7 +10,7 @@ from rules_engine.rules.matcher import Matcher
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.sampling import draw
 from rules_engine.rules.target import Target
-from rules_engine.spans.reading import describe
+from rules_engine.spans.reading import describe, unread_content
 from rules_engine.spans.span import Span
 
 
@@ -57,7 +57,8 @@ def mismatch(revision: Revision, spans: Sequence[Span]) -> str | None:
         if rule.scope != "span":
             return f"The {rule.scope} has no model call, and generationSpansOnly is on."
         role = describe(spans[0]).role
-        return f"The span is not a model call (its role is {role}), and generationSpansOnly is on."
+        reason = f"The span is not a model call (its role is {role}), and generationSpansOnly is on."
+        return f"{reason} {unread}." if (unread := unread_content(spans[0])) else reason
     if matching(matcher, revision):
         return None
     refusing = next(
@@ -74,11 +75,16 @@ def mismatch(revision: Revision, spans: Sequence[Span]) -> str | None:
 
 def refusal(revision: Revision, target: Target, spans: Sequence[Span]) -> Refusal | None:
     """The first stage of admission that turns the target away, or None."""
+    return refusal_given(revision, target, mismatch(revision, spans))
+
+
+def refusal_given(revision: Revision, target: Target, mismatched: str | None) -> Refusal | None:
+    """Like `refusal`, where the result of `mismatch` is already known."""
     rule = revision.rule
     if not rule.enabled:
         return Refusal("paused", "The rule was paused.")
-    if reason := mismatch(revision, spans):
-        return Refusal("filtered", reason)
+    if mismatched:
+        return Refusal("filtered", mismatched)
     if draw(target.key, revision.salt) >= rule.sampling_rate:
         return Refusal(
             "sampled_out", f"Sampled out: the rule judges {rule.sampling_rate * 100:g}% of its matches."

@@ -147,6 +147,14 @@ def skip_rule(tx: Tx, rule_id: str, reason: str, now: float) -> None:
     tx.execute(update(EVALUATIONS).where(PENDING, _E.rule_id == rule_id).values(values))
 
 
+def fail_job(tx: Tx, job: Job, reason: str, now: float) -> list[tuple[str, float]]:
+    """Returns the rule and `counted_at` of each evaluation that it ended."""
+    values = {"status": "error", "reason": reason, "token": Token.SETTLED.value, "finished_at": now}
+    own = (PENDING, _E.target == job.target, _E.connection_id == job.connection_id)
+    ended = tx.execute(update(EVALUATIONS).where(*own).values(values).returning(_E.rule_id, _E.counted_at))
+    return [(rule_id, counted_at) for rule_id, counted_at in ended]
+
+
 def page(tx: Tx, query: EvaluationQuery, limit: int, offset: int = 0) -> list[Evaluation]:
     """Newest first."""
     statement = (

@@ -1,48 +1,47 @@
-"""Statements on spans and their log records."""
+"""Statements on spans and their log records.
+
+A span may hold many megabytes, so no count bounds the memory that spans take. Each function here either
+gives them one at a time, or charges them to an allowance, or stops at `PAGE_BYTES`.
+"""
 
 import hashlib
-import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
 from typing import Any
 
-import zstandard
-from sqlalchemy import ColumnElement, Executable, Select, bindparam, select, tuple_
+from sqlalchemy import ColumnElement, Select, bindparam, func, select, tuple_
 
-from rules_engine.rules.target import stored_session_id
+from rules_engine.rules.target import Target, stored_session_id
+from rules_engine.spans.abridging import abridged
 from rules_engine.spans.log_record import LogRecord
 from rules_engine.spans.reading import describe
 from rules_engine.spans.span import Span
+from rules_engine.store.payloads import MAX_ROWS, MIB, Allowance, codec, load, select_payloads
 from rules_engine.store.sql import Tx, chunks, count, insert_new, is_postgres
 from rules_engine.store.tables.telemetry import LOGS, SPANS
 
 SpanIds = tuple[str, str]
 
 LONGEST_SCOPE_NAME = 200
+PAGE_BYTES = 16 * MIB
+_PAGE_SPANS = 500
+_ALWAYS_WHOLE_BYTES = 16_384
 _COLUMNS = (
     "arrived_at, trace_id, span_id, started_at, ended_at, parent_id, role, scope_name, session_id, payload"
 )
 #: Few sizes, so that each statement is prepared once.
 _INSERT_SIZES = (256, 64, 16, 4, 1)
-_STORED = select(SPANS.c.id, SPANS.c.arrived_at, SPANS.c.payload)
+_STORED = select_payloads(SPANS)
 _IN_TRACES = SPANS.c.trace_id.in_(bindparam("traces", expanding=True))
 _BY_IDS = _STORED.where(_IN_TRACES, SPANS.c.span_id.in_(bindparam("spans", expanding=True)))
-_LOGS_BY_TRACE = select(LOGS.c.payload).where(LOGS.c.trace_id.in_(bindparam("traces", expanding=True)))
-
-
-class _Codec(threading.local):
-    """A zstd context may serve one thread only."""
-
-    def __init__(self) -> None:
-        compressor = zstandard.ZstdCompressor(level=1)
-        self.compress, self.compress_each = compressor.compress, compressor.multi_compress_to_buffer
-        self.decompress = zstandard.ZstdDecompressor().decompress
-
-
-_codec = _Codec()
+_LOGS_BY_TRACE = (
+    select_payloads(LOGS).where(LOGS.c.trace_id.in_(bindparam("traces", expanding=True))).limit(MAX_ROWS)
+)
+# An expression, so that the index is searched once for each trace and not for each pair of ids.
+_LOGS_BY_IDS = _LOGS_BY_TRACE.where(LOGS.c.span_id.concat("").in_(bindparam("spans", expanding=True)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +49,10 @@ class StoredSpan:
     id: int
     arrived_at: float
     span: Span
+    #: As an allowance counts it.
+    size: int
+    #: True for a shortened copy, made only to be shown.
+    abridged: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +71,7 @@ def rows_of(spans: Sequence[Span]) -> list[tuple[Any, ...]]:
     if not spans:
         return []
     # In one call, because the library gives up the GIL at each and must then queue for it.
-    payloads = _codec.compress_each([span.to_bytes() for span in spans])
+    payloads = codec.compress_each([span.to_bytes() for span in spans])
     return [
         (
             span.trace_id,
@@ -116,30 +119,40 @@ def _insert(size: int, mark: str) -> str:
     return f"INSERT INTO spans ({_COLUMNS}) VALUES {', '.join([row] * size)} ON CONFLICT DO NOTHING"
 
 
-def by_ids(tx: Tx, wanted: Iterable[SpanIds]) -> dict[SpanIds, StoredSpan]:
-    found: dict[SpanIds, StoredSpan] = {}
+def by_ids(
+    tx: Tx, wanted: Iterable[SpanIds], allowance: Allowance | None = None
+) -> dict[SpanIds, StoredSpan]:
+    """Holds all of them at once: without an allowance, ask for a few."""
+    return {(each.span.trace_id, each.span.span_id): each for each in each_by_ids(tx, wanted, allowance)}
+
+
+def each_by_ids(
+    tx: Tx, wanted: Iterable[SpanIds], allowance: Allowance | None = None
+) -> Iterator[StoredSpan]:
+    """In no particular order."""
     for chunk in chunks(wanted, 64):
-        params = {"traces": list({ids[0] for ids in chunk}), "spans": list({ids[1] for ids in chunk})}
-        found |= {(one.span.trace_id, one.span.span_id): one for one in _stored(tx, _BY_IDS, params)}
-    return found
+        found, asked = _stored(tx, _BY_IDS, _id_lists(chunk), allowance), set(chunk)
+        yield from (stored for stored in found if (stored.span.trace_id, stored.span.span_id) in asked)
 
 
 def by_span_id(tx: Tx, span_id: str, query: SpanQuery) -> StoredSpan | None:
     """No index starts with the span id, so the query should name a period."""
-    return next(
-        iter(_stored(tx, _STORED.where(SPANS.c.span_id == span_id, *_narrowed(query)).limit(1))), None
-    )
+    return next(_stored(tx, _STORED.where(SPANS.c.span_id == span_id, *_narrowed(query)).limit(1)), None)
 
 
-def of_traces(
-    tx: Tx, trace_ids: Iterable[str], *, most: int, roles: Collection[str] = ()
-) -> list[StoredSpan]:
-    """In order of arrival."""
-    found: list[StoredSpan] = []
-    for chunk in chunks(trace_ids):
-        query = _STORED.where(_IN_TRACES, *([SPANS.c.role.in_(roles)] if roles else []))
-        found += _stored(tx, query.limit(most - len(found)), {"traces": chunk})
-    return sorted(found, key=lambda one: one.id)
+def of_trace(
+    tx: Tx, trace_id: str, most: int, allowance: Allowance | None = None, *, newest_first: bool = False
+) -> Iterator[StoredSpan]:
+    """In order of arrival, or the reverse."""
+    return _by_arrival(tx, SPANS.c.trace_id == trace_id, most, allowance, newest_first)
+
+
+def of_session(
+    tx: Tx, session_id: str, most: int, allowance: Allowance | None = None
+) -> Iterator[StoredSpan]:
+    """Every span of each trace that names the session, newest first."""
+    traces = select(SPANS.c.trace_id).where(SPANS.c.session_id == session_id).correlate(None)
+    return _by_arrival(tx, SPANS.c.trace_id.in_(traces), most, allowance, True)
 
 
 def traces_of_session(tx: Tx, session_id: str, *, most: int) -> list[str]:
@@ -148,29 +161,73 @@ def traces_of_session(tx: Tx, session_id: str, *, most: int) -> list[str]:
     )
 
 
+def with_roles(
+    tx: Tx, trace_ids: Iterable[str], roles: Collection[str], allowance: Allowance
+) -> Iterator[StoredSpan]:
+    query = _STORED.where(_IN_TRACES, SPANS.c.role.in_(roles)).limit(MAX_ROWS)
+    for chunk in chunks(trace_ids):
+        yield from _stored(tx, query, {"traces": chunk}, allowance)
+
+
+def last_arrival(tx: Tx, target: Target) -> float | None:
+    """When the newest span of a trace or session came."""
+    column, key = SPANS.c.trace_id, target.trace_id
+    if target.scope == "session":
+        column, key = SPANS.c.session_id, target.session_id
+    newest_id = select(func.max(SPANS.c.id + 0)).where(column == key).correlate(None).scalar_subquery()
+    arrived_at: float | None = tx.scalar(select(SPANS.c.arrived_at).where(SPANS.c.id == newest_id))
+    return arrived_at
+
+
 def has_root(tx: Tx, trace_id: str) -> bool:
     return bool(
         tx.scalar(select(SPANS.c.id).where(SPANS.c.trace_id == trace_id, SPANS.c.parent_id == "").limit(1))
     )
 
 
-def newest(tx: Tx, query: SpanQuery, limit: int, offset: int = 0) -> list[StoredSpan]:
+def newest(tx: Tx, query: SpanQuery, limit: int, offset: int = 0) -> Iterator[StoredSpan]:
     return _stored(tx, _by_start(_STORED, query).limit(limit).offset(offset))
 
 
 def last_arrived(tx: Tx, limit: int, before_id: int | None = None) -> list[StoredSpan]:
+    """Newest first. Large spans make it fewer than the limit."""
     earlier = [] if before_id is None else [SPANS.c.id < before_id]
-    return _stored(tx, _STORED.where(*earlier).order_by(SPANS.c.id.desc()).limit(limit))
+    return next(
+        in_pages(_stored(tx, _STORED.where(*earlier).order_by(SPANS.c.id.desc()).limit(limit)), limit), []
+    )
 
 
-def scan(tx: Tx, query: SpanQuery, size: int = 500) -> Iterator[list[StoredSpan]]:
+def scan(tx: Tx, query: SpanQuery, size: int = _PAGE_SPANS) -> Iterator[list[StoredSpan]]:
     """Every span of the query, newest first, a page at a time."""
-    statement = _by_start(_STORED, query).limit(size)
-    page = _stored(tx, statement)
-    while page:
+    first = statement = _by_start(_STORED, query).limit(size)
+    while page := next(in_pages(_stored(tx, statement), size), None):
         yield page
         last = (page[-1].span.start_ns / 1e9, page[-1].id)
-        page = _stored(tx, statement.where(tuple_(SPANS.c.started_at, SPANS.c.id) < last))
+        statement = first.where(tuple_(SPANS.c.started_at, SPANS.c.id) < last)
+
+
+def in_pages(found: Iterable[StoredSpan], most: int = _PAGE_SPANS) -> Iterator[list[StoredSpan]]:
+    """Gathers spans into pages. A page ends with the span that takes it to `PAGE_BYTES`."""
+    page, size = [], 0
+    for stored in found:
+        page.append(stored)
+        size += stored.size
+        if size >= PAGE_BYTES or len(page) == most:
+            yield page
+            page, size = [], 0
+    if page:
+        yield page
+
+
+def for_showing(found: Iterable[StoredSpan]) -> Iterator[StoredSpan]:
+    """The spans whole while they fit in a page, and abridged after that."""
+    room = PAGE_BYTES
+    for stored in found:
+        if stored.size <= max(room, _ALWAYS_WHOLE_BYTES):
+            room -= stored.size
+            yield stored
+        else:
+            yield replace(stored, span=abridged(stored.span), abridged=True)
 
 
 def total(tx: Tx, query: SpanQuery, at_most: int | None = None) -> int:
@@ -184,20 +241,39 @@ def add_logs(tx: Tx, records: Sequence[LogRecord], now: float) -> None:
             "span_id": record.span_id,
             "digest": hashlib.blake2b(payload := record.to_bytes(), digest_size=12).hexdigest(),
             "arrived_at": now,
-            "payload": _codec.compress(payload),
+            "payload": codec.compress(payload),
         }
         for record in records
     ]
     tx.execute(insert_new(tx, LOGS), rows)
 
 
-def logs_of_traces(tx: Tx, trace_ids: Iterable[str]) -> dict[SpanIds, list[LogRecord]]:
+def logs_of_traces(tx: Tx, trace_ids: Iterable[str], allowance: Allowance) -> list[LogRecord]:
+    return [
+        record
+        for chunk in chunks(trace_ids)
+        for record in _logs(tx, _LOGS_BY_TRACE, {"traces": chunk}, allowance)
+    ]
+
+
+def logs_of_spans(tx: Tx, wanted: Iterable[SpanIds], allowance: Allowance) -> dict[SpanIds, list[LogRecord]]:
     found = defaultdict(list)
-    for chunk in chunks(trace_ids):
-        for payload in tx.scalars(_LOGS_BY_TRACE, {"traces": chunk}):
-            record = LogRecord.from_bytes(_codec.decompress(payload))
+    for chunk in chunks(wanted):
+        for record in _logs(tx, _LOGS_BY_IDS, _id_lists(chunk), allowance):
             found[record.trace_id, record.span_id].append(record)
     return dict(found)
+
+
+def _id_lists(wanted: Sequence[SpanIds]) -> dict[str, Any]:
+    return {"traces": list({ids[0] for ids in wanted}), "spans": list({ids[1] for ids in wanted})}
+
+
+def _by_arrival(
+    tx: Tx, which: ColumnElement[bool], most: int, allowance: Allowance | None, newest_first: bool
+) -> Iterator[StoredSpan]:
+    arrival = SPANS.c.id + 0  # An expression, or the database may walk the whole table in this order.
+    statement = _STORED.where(which).order_by(arrival.desc() if newest_first else arrival).limit(most)
+    return _stored(tx, statement, None, allowance)
 
 
 def _by_start(statement: Select[Any], query: SpanQuery) -> Select[Any]:
@@ -215,8 +291,14 @@ def _narrowed(query: SpanQuery) -> Iterator[ColumnElement[bool]]:
         yield SPANS.c.role == "call"
 
 
-def _stored(tx: Tx, statement: Executable, params: dict[str, Any] | None = None) -> list[StoredSpan]:
-    return [
-        StoredSpan(row_id, arrived_at, Span.from_bytes(_codec.decompress(payload)))
-        for row_id, arrived_at, payload in tx.execute(statement, params).all()
-    ]
+def _stored(
+    tx: Tx, statement: Select[Any], params: dict[str, Any] | None = None, allowance: Allowance | None = None
+) -> Iterator[StoredSpan]:
+    for row_id, arrived_at, data, size in load(tx, SPANS, statement, params, allowance):
+        yield StoredSpan(row_id, arrived_at, Span.from_bytes(data), size)
+
+
+def _logs(
+    tx: Tx, statement: Select[Any], params: dict[str, Any], allowance: Allowance
+) -> Iterator[LogRecord]:
+    return (LogRecord.from_bytes(payload.data) for payload in load(tx, LOGS, statement, params, allowance))

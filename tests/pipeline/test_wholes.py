@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from tests.fakes import faults
 from tests.servers import eventually
 from tests.traffic import TestSpan, chat, new_trace
@@ -84,3 +86,42 @@ def test_a_trace_that_is_too_long_is_declined_not_cut(server, judge):
 
     eventually(lambda: server.evaluations(status="declined"))
     assert len(judge.requests[0].body["state"]["generation"].split()) == 40_000
+
+
+@pytest.mark.parametrize("ending", ["skipped", "declined", "error"])
+def test_only_a_score_replaces_a_sessions_score(server, judge, ending):
+    judge.decide = lambda state, question: 0.99 if state["generation"] == "Booked." else 0.01
+    rule = server.rule(server.connection(judge), server.template(ASK), scope="session", settleSeconds=0)
+    session = {"session.id": "visit"}
+    server.send(chat("Book a table", "No.", attributes=session))
+    first = scored_once(server, rule)
+    assert (first["passed"], first["outdated"]) == (False, False)
+
+    judge.fail = lambda call: {"declined": faults.refusal(), "error": faults.rubbish()}[ending]
+    server.send(turn := chat("Hello?", None if ending == "skipped" else "Hm.", attributes=session))
+    eventually(lambda: server.evaluations(status=ending))
+    [kept] = [score for score in server.scores(rule) if not score["status"]]
+    assert kept == server.get(f"/scores/{first['id']}") == first | {"outdated": True}
+    [outcome] = server.get(f"/traces/{turn.trace_id}")["outcomes"]
+    assert (outcome["outcome"], outcome["scoreId"]) == (ending, first["id"])
+    assert outcome["reason"].endswith("The score from before the newest spans stands.")
+    assert [row["passed"] for row in server.get("/verdicts", ruleId=rule["id"])["data"]] == [False]
+
+    judge.fail = lambda call: None
+    server.send(chat("Please", "Booked.", attributes=session))
+    assert scored_once(server, rule, lambda score: score["passed"])["outdated"] is False
+    totals = server.stats(rule)
+    assert [totals[name] for name in ("scored", "passed", "skipped", "declined", "failed")] == [1, 1, 0, 0, 0]
+
+
+def test_a_declined_round_is_escalated_although_an_earlier_one_was(server, judge, second_judge):
+    judge.decide, template = lambda state, question: 0.5, server.template(ASK)
+    rule = server.rule(server.connection(judge), template, scope="session", settleSeconds=0)
+    second = server.rule(server.connection(second_judge, "openai"), template, scope="session", after=[rule])
+    server.send(chat(attributes={"session.id": "visit"}))
+    scored_once(server, second)
+
+    judge.fail, second_judge.grade = lambda call: faults.too_long(), lambda prompt: 0.1
+    server.send(chat("And then?", attributes={"session.id": "visit"}))
+    scored_once(server, second, lambda score: score["passed"] is False)
+    assert [row["passed"] for row in server.get("/verdicts", ruleId=rule["id"])["data"]] == [False]

@@ -78,6 +78,19 @@ class SettlingRow(SQLModel, table=True):
     due_at: float = real()
 
 
+class ReadingRow(SQLModel, table=True):
+    """A job whose spans a process has begun to read. The row is deleted when it has finished."""
+
+    __tablename__ = "readings"
+    connection_id: str = key(primary=True)
+    target: str = key(primary=True)
+    #: Names one run of the server.
+    process: str = key()
+    #: How many earlier processes began it and never finished.
+    deaths: int = whole()
+
+
 EVALUATIONS = table_of(Evaluation)
 BUCKETS = table_of(BucketRow)
 SETTLING = table_of(SettlingRow)
+READINGS = table_of(ReadingRow)

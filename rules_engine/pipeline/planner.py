@@ -1,0 +1,98 @@
+"""Planning jobs off the event loop, so that no target can stall the node or fail another's evaluation.
+
+Jobs are read in batches. When a batch is too large or fails, each of its jobs is read by itself, and one
+that is still too large or fails ends with a reason. Reading that could kill the process is noted in the
+database first, so that a target which does is set aside after a few starts.
+"""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from rules_engine.errors import TooLarge, Unavailable
+from rules_engine.pipeline.material import MAX_TARGET_BYTES
+from rules_engine.pipeline.outcome import Outcome
+from rules_engine.pipeline.plan import Plan, due_work, plans_of, prepare
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.store import readings
+from rules_engine.store.batcher import Batcher
+from rules_engine.store.payloads import MIB, Allowance
+from rules_engine.store.queue import Job
+from rules_engine.store.sql import Tx
+
+log = logging.getLogger(__name__)
+
+#: A target is set aside once this many processes have ended while they read it.
+MAX_DEATHS = 3
+_BATCH_BYTES = 16 * MIB
+
+
+class _ReadAlone(Exception):
+    """A process died over one of the batch's jobs."""
+
+
+class Planner:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._process = uuid.uuid4().hex
+        self._started_at = runtime.clock()
+        self._batches: Batcher[Job, Plan] = Batcher(self._plan_batch, most=64)
+        self._one_at_a_time = asyncio.Lock()
+
+    async def plan(self, job: Job) -> Plan:
+        try:
+            return await self._batches.submit(job)
+        except Unavailable:
+            raise
+        except Exception:
+            pass  # Leaving the handler lets go of what the batch had loaded.
+        async with self._one_at_a_time:
+            return await self._plan_alone(job)
+
+    async def _plan_batch(self, jobs: list[Job]) -> list[Plan]:
+        database = self._runtime.database
+        if plans := await database.read(self._read_batch, jobs, noted=False):
+            return plans
+        async with self._noted(jobs) as deaths:
+            if deaths:
+                raise _ReadAlone
+            return await database.read(self._read_batch, jobs, noted=True)
+
+    def _read_batch(self, tx: Tx, jobs: list[Job], *, noted: bool) -> list[Plan]:
+        """Gives nothing if the jobs must be noted first: an earlier process may have died over them."""
+        edition, due = due_work(tx, self._runtime, jobs)
+        if not noted and any(outcome.evaluation.created_at < self._started_at for outcome in due):
+            return []
+        return plans_of(jobs, prepare(tx, self._runtime, due, Allowance(_BATCH_BYTES)), edition)
+
+    async def _plan_alone(self, job: Job) -> Plan:
+        edition, due = await self._runtime.database.read(due_work, self._runtime, [job])
+        async with self._noted([job]) as deaths:
+            if deaths >= MAX_DEATHS:
+                log.error("%s is set aside: the server stopped %d times while reading it", job.target, deaths)
+                reason = f"Set aside: the server stopped {deaths} times while reading it. It may lack memory."
+                outcomes = [outcome.failed("internal", reason) for outcome in due]
+            else:  # Apart, so that a bad document ends only the evaluations that need documents.
+                outcomes = await self._prepare([each for each in due if each.revision.reads_documents])
+                outcomes += await self._prepare([each for each in due if not each.revision.reads_documents])
+        return plans_of([job], outcomes, edition)[0]
+
+    async def _prepare(self, due: list[Outcome]) -> list[Outcome]:
+        if not due:
+            return []
+        try:
+            return await self._runtime.database.read(prepare, self._runtime, due, Allowance(MAX_TARGET_BYTES))
+        except Unavailable:
+            raise
+        except TooLarge as error:
+            return [each.skipped(f"The {each.revision.rule.scope} is too large. {error}") for each in due]
+        except Exception as error:
+            return [outcome.unread(error) for outcome in due]
+
+    @asynccontextmanager
+    async def _noted(self, jobs: Sequence[Job]) -> AsyncIterator[int]:
+        """Gives the number of processes that have died over these jobs. An error leaves the note as it is."""
+        yield await self._runtime.database.write(readings.begin, jobs, self._process)
+        await self._runtime.database.write(readings.end, jobs)
