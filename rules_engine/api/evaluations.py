@@ -5,8 +5,22 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
 
-from rules_engine.api.wire import App, Meta, Page, Paged, Reply, SpanIdQuery, TraceIdQuery, moment, paging
+from rules_engine.api.wire import (
+    App,
+    FiltersQuery,
+    Meta,
+    Page,
+    Paged,
+    Reply,
+    SpanIdQuery,
+    TraceIdQuery,
+    epoch,
+    moment,
+    paging,
+    query_filters,
+)
 from rules_engine.pipeline.explain import reason_of
+from rules_engine.pipeline.rule_history import find_verdicts
 from rules_engine.pipeline.undo import retry
 from rules_engine.pipeline.verdicts import ChainVerdict, chain_verdicts
 from rules_engine.rules.target import Scope, Target
@@ -87,12 +101,12 @@ async def list_evaluations(
     trace_id: TraceIdQuery = None,
     span_id: SpanIdQuery = None,
     status: Status | None = None,
+    start: datetime | None = None,
+    end: datetime | None = None,
 ) -> Paged[EvaluationOut]:
     """Newest first."""
-    query, catalog = (
-        EvaluationQuery(rule_id or None, trace_id or None, span_id or None, status),
-        await app.catalog(),
-    )
+    ids = (rule_id or None, trace_id or None, span_id or None)
+    query, catalog = EvaluationQuery(*ids, status, start=epoch(start), end=epoch(end)), await app.catalog()
 
     def read(tx: Tx) -> Paged[EvaluationOut]:
         rows = evaluations.page(tx, query, page.limit, page.offset)
@@ -117,11 +131,29 @@ async def list_verdicts(
     rule_id: Annotated[str, Query(alias="ruleId")],
     trace_id: TraceIdQuery = None,
     span_id: SpanIdQuery = None,
+    passed: bool | None = None,
+    start: datetime | None = None,
+    end: datetime | None = None,
+    filters: FiltersQuery = None,
 ) -> Paged[VerdictOut]:
     """One row for each target that the rule admitted, newest first, for the chain that starts at the rule."""
     catalog = await app.catalog()
     has_rounds = catalog.rule(rule_id).rule.scope != "span"
-    query = EvaluationQuery(rule_id, trace_id or None, span_id or None, latest_rounds=has_rounds)
+    query = EvaluationQuery(
+        rule_id,
+        trace_id or None,
+        span_id or None,
+        latest_rounds=has_rounds,
+        start=epoch(start),
+        end=epoch(end),
+    )
+    parsed = query_filters(filters)
+    if parsed or passed is not None:
+        found = await app.database.search(
+            find_verdicts, catalog, query, parsed, passed, page.limit, page.offset
+        )
+        meta = page.meta(found.total, exact=found.exact, stopped_early=found.stopped_early)
+        return Paged(data=[VerdictOut.of(verdict) for verdict in found.items], meta=meta)
 
     def read(tx: Tx) -> Paged[VerdictOut]:
         verdicts = chain_verdicts(tx, catalog, rule_id, evaluations.page(tx, query, page.limit, page.offset))

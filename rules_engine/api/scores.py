@@ -1,7 +1,9 @@
 """Routes for scores."""
 
 import uuid
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from itertools import groupby
 from typing import Annotated, Literal
@@ -28,7 +30,8 @@ from rules_engine.api.wire import (
 )
 from rules_engine.errors import Invalid, NotFound
 from rules_engine.pipeline.explain import outdated_scores
-from rules_engine.pipeline.search import find_scores
+from rules_engine.pipeline.search import find_scores, matching_scores
+from rules_engine.rules.filters import Filter
 from rules_engine.rules.target import Scope, Target
 from rules_engine.store import scores
 from rules_engine.store.scores import Failures, ScoreQuery
@@ -228,14 +231,14 @@ async def list_scores(
 
     def read(tx: Tx) -> ScoreList:
         found = find_scores(tx, query, parsed, page.limit, page.offset)
-        failures = groupby(scores.failures(tx, query), key=lambda one: one.name)
+        failures = groupby(_failures(tx, query, parsed), key=lambda each: each.name)
         return ScoreList(
             data=ScoreOut.all_of(tx, found.items),
             meta=page.meta(found.total, exact=found.exact, stopped_early=found.stopped_early),
             summary=[FailureSummary.of(list(group)) for _, group in failures],
         )
 
-    return await app.database.read(read)
+    return await (app.database.search if parsed else app.database.read)(read)
 
 
 @router.get("/scores/{score_id}")
@@ -285,6 +288,18 @@ async def create_score(app: App, body: NewScore) -> ScoreOut:
         return _score(tx, score_id)
 
     return await app.database.write(write)
+
+
+def _failures(tx: Tx, query: ScoreQuery, filters: Sequence[Filter]) -> list[Failures]:
+    """The newest failures that a search selects, by name and class."""
+    unfiltered = scores.failures(tx, query)
+    if not (filters and unfiltered):
+        return unfiltered
+    newest = scores.page(tx, replace(query, failed=True), scores.SUMMARISED_FAILURES)
+    times = defaultdict(list)
+    for score in matching_scores(tx, newest, filters):
+        times[score.name, score.error_class].append(score.created_at)
+    return [Failures(*kind, len(seen), max(seen)) for kind, seen in sorted(times.items())]
 
 
 def _score(tx: Tx, score_id: str) -> ScoreOut:

@@ -5,11 +5,14 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from rules_engine.api.wire import App, Reply, epoch, moment
+from rules_engine.api.wire import App, FiltersQuery, Reply, epoch, moment, query_filters
 from rules_engine.errors import Invalid
+from rules_engine.pipeline.rule_history import filtered_series
 from rules_engine.pipeline.runtime import DAY
+from rules_engine.pipeline.search import MAX_CANDIDATES
 from rules_engine.store import counts
 from rules_engine.store.counts import HOUR, MINUTE, MINUTES_KEPT_SECONDS, Counts
+from rules_engine.store.evaluations import EvaluationQuery
 
 router = APIRouter(tags=["Rules"])
 
@@ -17,13 +20,17 @@ MAX_POINTS = 2000
 _STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 12 * HOUR, 24 * HOUR)
 _USUAL_POINTS = 100
 _LAST_SECOND = 253402214400
+#: What a rule left out has no row, so no filter can be tried on it.
+_UNFILTERABLE = ("seen", "matched", "sampled_out", "capped")
+_TOO_MANY = f"filters were tried on the newest {MAX_CANDIDATES:,} targets only. Give a shorter period."
 
 
 class CountsOut(Reply):
-    seen: int
-    matched: int
-    sampled_out: int
-    capped: int
+    #: These four are null under `filters`.
+    seen: int | None
+    matched: int | None
+    sampled_out: int | None
+    capped: int | None
     skipped: int
     declined: int
     failed: int
@@ -54,6 +61,7 @@ class Stats(CountsOut):
     end: datetime
     step_seconds: int
     series: list[Point]
+    warnings: list[str]
 
 
 @router.get("/evaluation-rules/{rule_id}/stats")
@@ -63,6 +71,7 @@ async def rule_stats(
     start: datetime | None = None,
     end: datetime | None = None,
     step: Annotated[int | None, Query(alias="stepSeconds", ge=MINUTE, le=2**30, multiple_of=MINUTE)] = None,
+    filters: FiltersQuery = None,
 ) -> Stats:
     """By default, for the last 24 hours. Totals are kept by the minute, and by the hour after two days."""
     (await app.catalog()).rule(rule_id)
@@ -77,14 +86,21 @@ async def rule_stats(
         raise Invalid(
             "stepSeconds", f"gives more than {MAX_POINTS:,} points", "Take longer steps, or leave it out."
         )
-    found = await app.database.read(counts.series, rule_id, since, until, step)
+    if parsed := query_filters(filters):
+        # As the running totals do, the period takes in the whole of its first minute.
+        query = EvaluationQuery(rule_id, start=since // MINUTE * MINUTE, end=until)
+        found, stopped_early = await app.database.search(filtered_series, query, parsed, step)
+    else:
+        found, stopped_early = await app.database.read(counts.series, rule_id, since, until, step), False
+    unknown = dict.fromkeys(_UNFILTERABLE if parsed else ())
     return Stats(
         rule_id=rule_id,
         start=moment(since),
         end=moment(until),
         step_seconds=step,
-        series=[Point(start=moment(at), **_fields(found.get(at, Counts()))) for at in starts],
-        **_fields(sum(found.values(), Counts())),
+        series=[Point(start=moment(at), **_fields(found.get(at, Counts())) | unknown) for at in starts],
+        warnings=[_TOO_MANY] if stopped_early else [],
+        **_fields(sum(found.values(), Counts())) | unknown,
     )
 
 

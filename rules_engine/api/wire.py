@@ -75,7 +75,7 @@ class Meta(Reply):
     total_pages: int
     #: False when there may be more than `totalItems`.
     total_is_exact: bool = True
-    #: True when `filters` were tried on the newest candidates only.
+    #: True when `filters`, or `passed` on verdicts, were tried on the newest candidates only.
     trace_filters_truncated: bool = False
 
 

@@ -50,6 +50,10 @@ class EvaluationQuery:
     run_id: str | None = None
     #: Leave out a round that a later one will replace.
     latest_rounds: bool = False
+    #: On the time at which charts place it. The end is left out.
+    start: float | None = None
+    end: float | None = None
+    before_id: int | None = None
 
 
 def add(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -179,6 +183,12 @@ def _conditions(query: EvaluationQuery) -> list[ColumnElement[bool]]:
         conditions.append(_E.trace_id == query.trace_id)
     if query.span_id is not None:
         conditions.append(_E.target == _E.trace_id.concat(query.span_id))
+    if query.start is not None:
+        conditions.append(_E.counted_at >= query.start)
+    if query.end is not None:
+        conditions.append(_E.counted_at < query.end)
+    if query.before_id is not None:
+        conditions.append(_E.id < query.before_id)
     if query.latest_rounds:
         later = EVALUATIONS.alias("later").c
         conditions.append(

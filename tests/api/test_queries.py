@@ -135,3 +135,57 @@ def test_a_test_run_judges_one_span_and_saves_nothing(server, judge):
     judge.fail = lambda call: faults.bad_key()
     assert "score" not in run("test", **inline)
     assert server.scores() == []
+
+
+def verdicts(server, rule, **params):
+    return [row["spanId"] for row in server.get("/verdicts", ruleId=rule["id"], **params)["data"]]
+
+
+def test_verdicts_are_selected_by_the_chains_result_by_time_and_by_filters(server, judge, second_judge):
+    judge.decide = lambda state, question: float(state["generation"])
+    second_judge.decide = lambda state, question: 0.99 if state["generation"] == "0.5" else 0.01
+    rule = server.rule(server.connection(judge))
+    server.rule(server.connection(second_judge), after=[rule])
+    wrong, rescued, good = chat(reply="0.01"), chat(reply="0.5"), chat(reply="0.99", service="billing")
+    server.judged(wrong)
+    between = server.clock()
+    server.judged(rescued)
+    server.judged(good)
+
+    assert verdicts(server, rule, passed=False) == verdicts(server, rule, end=between) == [wrong.span_id]
+    assert verdicts(server, rule, passed=True) == verdicts(server, rule, start=between)
+    assert verdicts(server, rule, passed=True, limit=1, page=2) == [rescued.span_id]
+    assert verdicts(server, rule, filters=BILLING) == [good.span_id]
+    assert verdicts(server, rule, passed=False, start=between) == []
+    assert len(server.evaluations(rule, start=between)) == 2
+
+
+def test_stats_obey_filters(server, scored):
+    rule, _ = scored
+    every = json.dumps([{"name": "service_name", "type": "neq", "value": "nobody"}])
+    unknown = dict.fromkeys(("seen", "matched", "sampledOut", "capped"))
+    period = {"start": server.clock() - 3600, "end": server.clock() + 60}
+
+    billing, whole = server.stats(rule, filters=BILLING), server.stats(rule, **period)
+
+    assert (billing["scored"], billing["meanValue"], billing["seen"]) == (2, pytest.approx(0.8), None)
+    assert sum(point["scored"] for point in billing["series"]) == 2
+    same = server.stats(rule, filters=every, **period)
+    assert same | {"series": 0} == pytest.approx(whole | unknown | {"series": 0})
+
+
+def test_verdicts_and_stats_that_stop_early_say_so(server, scored, monkeypatch):
+    monkeypatch.setattr(search, "MAX_CANDIDATES", 2)
+    monkeypatch.setattr("rules_engine.pipeline.rule_history._PAGE", 1)
+    rule, _ = scored
+
+    assert "newest" in server.stats(rule, filters=BILLING)["warnings"][0]
+    assert server.get("/verdicts", ruleId=rule["id"], passed=False)["meta"]["traceFiltersTruncated"]
+
+
+def test_the_summary_of_failures_obeys_filters(server, judge):
+    judge.fail = lambda call: faults.raw(400)
+    server.rule(server.connection(judge))
+    server.judged(chat(), chat(service="billing"))
+
+    assert [row["count"] for row in server.get("/v2/scores", filters=BILLING)["summary"]] == [1]
