@@ -14,6 +14,7 @@ from rules_engine.api.wire import Body, Reply, required
 from rules_engine.errors import Invalid
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.providers import endpoint, key_source
+from rules_engine.judges.url_secrets import secrets_in, with_stored_secrets
 from rules_engine.judges.urls import origin
 from rules_engine.pipeline.checks import rule_warnings
 from rules_engine.pipeline.editing import Editor
@@ -102,15 +103,17 @@ class _Application:
                     self._editor.save_connection(connection)
 
     def _connection(self, entry: Entry) -> Connection:
-        """A key or a header that is given, but empty, keeps its stored value."""
+        """A key, a header or a key in the URL that is given, but empty, keeps its stored value."""
         body = NewConnection.model_validate(entry.fields)
         if (body.api_key or "").startswith("${"):
             raise Invalid(
                 "apiKey", "is a variable, not a key", "spanjudge apply fills it in. Or send the key."
             )
-        new = body.as_connection(entry.id, self._environ)
         stored = self._editor.catalog.connections.get(entry.id)
         old = stored.connection if stored else Connection("", "", "")
+        if body.base_url:
+            body.base_url = with_stored_secrets(body.base_url, old.base_url)
+        new = body.as_connection(entry.id, self._environ)
         key = old.api_key if body.api_key == "" else new.api_key
         headers = {name: value or old.custom_headers.get(name) for name, value in new.custom_headers.items()}
         kept = replace(new, api_key=key, custom_headers={k: v for k, v in headers.items() if v is not None})
@@ -125,6 +128,7 @@ class _Application:
         if stored and stored.secret_lost and body.api_key == "" and kept != old:
             raise Invalid("apiKey", "is required", stored.status_reason)
         missing = [f"customHeaders.{name}" for name, value in headers.items() if value is None]
+        missing += [f"baseUrl's {name}" for name, value in secrets_in(new.base_url) if not value]
         if body.api_key == "" and key_source(kept, self._environ) == "none":
             missing.insert(0, "apiKey")
         self._warnings += [

@@ -12,6 +12,7 @@ from rules_engine.api import connections, rules, templates
 from rules_engine.api.config_file.environment import optional
 from rules_engine.api.wire import Reply
 from rules_engine.judges.connection import Connection
+from rules_engine.judges.url_secrets import masked, replace_secrets
 from rules_engine.rules.filters import parse_filters
 from rules_engine.rules.rule import Revision, Rule
 from rules_engine.rules.template import Template
@@ -84,6 +85,10 @@ def export(current: Snapshot) -> dict[str, list[Fields]]:
     def entry(section: str, key: str, fields: Fields) -> Fields:
         shown = {"id": key} if references[section][key] == key or key in by_id else {}
         shown |= _by_name(fields, references) if section == "rules" else fields
+        if section == "connections" and "baseUrl" in fields:
+            shown["baseUrl"] = replace_secrets(
+                fields["baseUrl"], lambda name, value: value and variable("JUDGE_URL", fields["name"], name)
+            )
         if section == "connections" and "apiKey" in fields:
             shown["apiKey"] = variable("JUDGE_KEY", fields["name"])
         if section == "connections" and "customHeaders" in fields:
@@ -126,6 +131,8 @@ def _field_changes(path: str, before: Any, after: Any) -> Iterator[FieldChange]:
     """Goes down to the values that differ, as far as both sides have the same shape."""
     if path in _SECRETS:
         yield FieldChange(field=path, before=bool(before), after=bool(after), secret=True)
+    elif path == "baseUrl":
+        yield FieldChange(field=path, before=before and masked(before), after=after and masked(after))
     elif isinstance(before, dict) and isinstance(after, dict):
         for key in {**after, **before}:
             yield from _field_changes(f"{path}.{key}", before.get(key), after.get(key))
