@@ -55,7 +55,8 @@ def filtered_series(
 
 def _amounts(row: Evaluation, score: Score | None) -> dict[str, float]:
     """What one evaluation adds to its rule's totals."""
-    amounts = amounts_of(row.status, row.reason, score.model_dump() if score else None)
+    columns = {name: getattr(score, name) for name in Score.model_fields} if score else None
+    amounts = amounts_of(row.status, row.reason, columns)
     if row.cost_usd is not None:
         amounts |= {"priced": 1, "cost_usd": row.cost_usd}
     elif row.status in ("scored", "declined"):

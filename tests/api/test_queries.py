@@ -171,7 +171,8 @@ def test_stats_obey_filters(server, scored):
     assert (billing["scored"], billing["meanValue"], billing["seen"]) == (2, pytest.approx(0.8), None)
     assert sum(point["scored"] for point in billing["series"]) == 2
     same = server.stats(rule, filters=every, **period)
-    assert same | {"series": 0} == pytest.approx(whole | unknown | {"series": 0})
+    lists = {"series": 0, "warnings": 0}
+    assert same | lists == pytest.approx(whole | unknown | lists)
 
 
 def test_verdicts_and_stats_that_stop_early_say_so(server, scored, monkeypatch):
