@@ -20,6 +20,8 @@ _PLACES = 6  # A verdict is kept when its confidence, rounded to this many place
 _MOST_GATES = 200
 _MAIN_START = 0.4  # The share of the labels that the main start may keep.
 _START_RATIO = 3  # Each further start keeps this many times fewer labels than the last.
+_FORGIVING_REACH = 0.7  # The share of the labels that a start may keep in order to forgive one error.
+_FORGIVING_SHARE = 0.6  # That start's share of delta.
 _LEAST_SUPPORT = 20  # A gate that keeps fewer labels says too little to forecast from.
 _MOST_LABELS = 1_000_000  # The forecast looks no further.
 
@@ -143,23 +145,23 @@ def _test_in_sequence(kept: Sequence[int], errors: Sequence[int], target: float,
     passed = []
     level = 0.0
     for at, (count, missed) in enumerate(zip(kept, errors, strict=True)):
-        if at in starts:
-            level += delta / len(starts)
+        level += starts.get(at, 0.0)
         passed.append(level > 0 and _passes(missed, count, target, level))
         if not passed[-1]:
             level = 0.0
     return passed
 
 
-def _starts(kept: Sequence[int], target: float, delta: float) -> set[int]:
-    """The positions at which a run of tests starts.
+def _starts(kept: Sequence[int], target: float, delta: float) -> dict[int, float]:
+    """The positions at which a run of tests starts, each with its share of delta.
 
     A start with barely enough labels dies on one error, so the main one keeps a good share of them. Given
-    plenty, stricter starts are added, for a judge that is right only when it is very sure.
+    plenty, stricter starts are added, for a judge that is right only when it is very sure. A main start
+    that forgives no error shares delta with a looser one that does.
     """
     fewest = _fewest_labels(target, delta)
     if not kept or kept[-1] < fewest:
-        return set()
+        return {}
     reaches = [_MAIN_START * kept[-1]]
     while reaches[-1] / _START_RATIO >= max(1.5 * fewest, kept[-1] / _MOST_GATES):
         reaches.append(reaches[-1] / _START_RATIO)
@@ -168,15 +170,30 @@ def _starts(kept: Sequence[int], target: float, delta: float) -> set[int]:
     if first == len(kept) or kept[first] > reaches[0]:
         # Ties leave no gate within reach that could pass on a share of delta, so one start takes it all.
         reaches, level, first = reaches[:1], delta, bisect_left(kept, fewest)
-    starts = set()
+    starts: dict[int, float] = {}
     for reach in reaches:
         at = max(first, bisect_right(kept, reach) - 1)
         # Of the gates that forgive equally many errors, the strictest is the likeliest to pass.
         forgiven = _errors_forgiven(kept[at], target, level)
         while at > first and _passes(forgiven, kept[at - 1], target, level):
             at -= 1
-        starts.add(at)
+        starts[at] = starts.get(at, 0.0) + level
+    if len(starts) == 1 and not _passes(1, kept[at], target, delta):
+        return _forgiving_starts(kept, target, delta) or starts
     return starts
+
+
+def _forgiving_starts(kept: Sequence[int], target: float, delta: float) -> dict[int, float]:
+    """The strictest start that passes with no error, and the strictest that passes with one.
+
+    Empty when the labels are too few, or too tied, for both.
+    """
+    levels = (delta * (1 - _FORGIVING_SHARE), delta * _FORGIVING_SHARE)
+    strict = bisect_left(kept, _fewest_labels(target, levels[0]))
+    loose = bisect_left(kept, True, key=lambda count: _passes(1, count, target, levels[1]))
+    if not strict < loose < len(kept) or kept[loose] > _FORGIVING_REACH * kept[-1]:
+        return {}
+    return {strict: levels[0], loose: levels[1]}
 
 
 def _passes(errors: int, count: int, target: float, level: float) -> bool:
@@ -207,9 +224,8 @@ def _labels_needed(kept: Sequence[int], errors: Sequence[int], target: float, de
         total = max(labels + 1, fewest)
         while total <= max(_MOST_LABELS, fewest):
             grown = [count * total // labels for count in kept]
-            starts = _starts(grown, target, delta)
-            for at in starts:
-                if _passes(math.ceil(errors[at] * total / labels), grown[at], target, delta / len(starts)):
+            for at, level in _starts(grown, target, delta).items():
+                if _passes(math.ceil(errors[at] * total / labels), grown[at], target, level):
                     return total - labels
             total = math.ceil(total * 1.1)
     return max(fewest, _LEAST_SUPPORT) - labels if labels < _LEAST_SUPPORT else None
