@@ -1,17 +1,23 @@
 """Check the statistical guarantees on simulated judges whose true error and pass rate are known exactly.
 
-    python benchmarks/trust_simulation.py [--runs 1000] [--seed 0]
+    python benchmarks/trust_simulation.py [--runs 1000] [--seed 0] [--only one-sitting|sittings]
 
 Prints the tables of docs/statistics.md.
 """
 
 import argparse
+import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from scipy.special import expit, ndtri
 
+if not __package__:  # Run as a file.
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from benchmarks.sittings import History, Outcome, Sitting, assess
 from rules_engine.stats.audits import SecondOpinion, check_drift, uniform_sample
 from rules_engine.stats.calibration import Checked, calibrate
 from rules_engine.stats.estimate import Labelled, estimate_pass_rate
@@ -25,6 +31,13 @@ JUDGES = (*REALISTIC, "borderline", "inverted")
 PERIODS = ((0.8, 0.05), (0.6, 0.2))
 SPANS_A_PERIOD = 1000
 JUDGED_SPANS = 3000
+SITTINGS_TARGET = 0.2
+WAYS = ("review", "posted")
+SITTINGS = (
+    *((scenario, way) for scenario in ("collapse 2", "collapse 20") for way in WAYS),
+    *((scenario, way) for scenario in ("worsening", "erratic", "borderline") for way in (*WAYS, "late")),
+    *((scenario, way) for scenario in ("steady", "steady, uneven") for way in WAYS),
+)
 
 
 @dataclass(frozen=True)
@@ -163,6 +176,61 @@ def interval_runs(
     return IntervalResult(rate, covered, judged_covered, (plain_width / width) ** 2)
 
 
+def sittings_of(scenario: str, rng: np.random.Generator) -> list[Sitting]:
+    """Two to five sittings. Unless the scenario fixes them, their spans and labels vary from run to run."""
+    if scenario.startswith("collapse"):
+        # The judge passes everything, while the true rate falls from 99% to 50%.
+        plan = ((200, 0.99, 100), (1000, 0.5, int(scenario.split()[1])))
+        return [Sitting(np.full(spans, 0.99), np.full(spans, rate), labels) for spans, rate, labels in plan]
+    count, judge = rng.integers(2, 6), simulate_traffic(rng.choice(REALISTIC), lean=3.0)
+    sittings = []
+    for number in range(count):
+        spans, labels = (600, 60) if scenario == "steady" else (rng.integers(200, 1500), rng.integers(5, 80))
+        kinds = rng.integers(KINDS_OF_SPAN, size=spans)
+        prediction, truth = judge.prediction[kinds], judge.truth[kinds]
+        # The truth changes, with no sign of it in the judge's answers.
+        if scenario == "worsening":
+            truth = truth * (1 - 0.4 * number / (count - 1))
+        elif scenario == "erratic":
+            truth = truth * rng.uniform(0.5, 1)
+        elif scenario == "borderline":
+            error = np.full(spans, 0.02 + 0.25 * number / (count - 1))
+            truth = np.where(prediction >= 0.5, 1 - error, error)
+        sittings.append(
+            Sitting(prediction, truth, labels + (60 if scenario != "steady" and not number else 0))
+        )
+    if scenario == "borderline":
+        return _scaled_to(sittings, 1.01 * SITTINGS_TARGET)
+    return sittings
+
+
+def _scaled_to(sittings: Sequence[Sitting], error: float) -> list[Sitting]:
+    """The same traffic, with its errors scaled until this is their mean."""
+    errors = [np.minimum(sitting.truth, 1 - sitting.truth) for sitting in sittings]
+    factor = error / np.concatenate(errors).mean()
+    return [
+        replace(sitting, truth=np.where(sitting.prediction >= 0.5, 1 - factor * own, factor * own))
+        for sitting, own in zip(sittings, errors, strict=True)
+    ]
+
+
+def sitting_runs(scenario: str, way: str, runs: int, rng: np.random.Generator) -> Outcome:
+    histories = (History(sittings_of(scenario, rng), way, rng) for _ in range(runs))
+    return Outcome(*np.mean([assess(history, SITTINGS_TARGET, DELTA) for history in histories], axis=0))
+
+
+def sitting_cells(found: Outcome) -> list[str]:
+    pairs = (
+        (found.covered, found.pooled_covered),
+        (found.held, found.pooled_held),
+        (found.certified, found.pooled_certified),
+    )
+    return [
+        f"{found.width / found.pooled_width:.2f}×",
+        *(f"{ours:.1%} ({pooled:.1%})" for ours, pooled in pairs),
+    ]
+
+
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for row in rows:
@@ -184,15 +252,15 @@ def interval_cells(results: Sequence[IntervalResult]) -> list[str]:
     return [f"{results[0].rate:.0%}", *cells, f"{results[0].judged_covered:.0%}"]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=1000, help="simulations for each cell")
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    if options.runs < 1:
-        parser.error("--runs must be 1 or more")
-    runs, rng = options.runs, np.random.default_rng(options.seed)
+def confident_error_runs(labels: int, runs: int, rng: np.random.Generator) -> float:
+    """The share of draws that certify 5%, from 240 rows whose surest 147 hold a single error."""
+    wrong = {10, 148, 150, 158, 175, *range(206, 240, 2)}
+    rows = [Checked(1 - rank / 240, rank in wrong) for rank in range(240)]
+    draws = ([rows[at] for at in rng.choice(240, labels, replace=False)] for _ in range(runs))
+    return np.mean([calibrate(checked, {}, target_error=0.05).confidence is not None for checked in draws])
 
+
+def one_sitting_tables(runs: int, rng: np.random.Generator) -> None:
     print_table(
         f"The gate, at delta {DELTA}",
         ["Judge", "Target", "Labels", "Bound held", "Coverage", "Point estimate: held", "Its coverage"],
@@ -222,6 +290,33 @@ def main() -> None:
             for lean in (0.0, 4.5, 9.0)
         ),
     )
+    counts = (120, 150, 180, 210)
+    print_table(
+        "One confident error: the draws that certify 5%",
+        [f"{labels} labels" for labels in counts],
+        [[f"{confident_error_runs(labels, runs, rng):.0%}" for labels in counts]],
+    )
+
+
+def sittings_table(runs: int, rng: np.random.Generator) -> None:
+    print_table(
+        f"Labels from several sittings, at a {SITTINGS_TARGET:.0%} target (and pooled as one uniform draw)",
+        ["Traffic", "Labels", "Width against pooled", "Covers the truth", "Bound held", "Certified"],
+        ([*case, *sitting_cells(sitting_runs(*case, runs, rng))] for case in SITTINGS),
+    )
+
+
+def main() -> None:
+    tables = {"one-sitting": one_sitting_tables, "sittings": sittings_table}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--runs", type=int, default=1000, help="simulations for each cell")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", choices=tables)
+    options = parser.parse_args()
+    if options.runs < 1:
+        parser.error("--runs must be 1 or more")
+    for name in [options.only] if options.only else tables:
+        tables[name](options.runs, np.random.default_rng(options.seed))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ from datetime import datetime
 from fastapi import APIRouter
 from pydantic import Field
 
-from rules_engine.api.wire import App, Name, NewBody, Reply, moment
+from rules_engine.api.estimates import CoveredOut
+from rules_engine.api.wire import App, Name, NewBody, Reply, epoch, moment
 from rules_engine.errors import NotFound
 from rules_engine.pipeline.calibration import Against, Certificate, Goal, apply_gate, certify
 from rules_engine.pipeline.drift import Standing, Status, standing
@@ -25,6 +26,7 @@ class Calibrate(NewBody):
         "labels", description="Against the dependent, the bound is on disagreement with it, not on error"
     )
     dependent_rule_id: Name | None = Field(None, description="Needed when several rules depend on this one")
+    start: datetime | None = Field(None, strict=False, description="Count only targets from this time on")
     apply: bool = Field(False, description="Set the rule's gate, if one is certified")
 
 
@@ -55,6 +57,10 @@ class GateOut(Reply):
 
 
 class CalibrationOut(Terms):
+    #: Of the `labels`, those left once every period has its fair share. The tests use these.
+    even_labels: int
+    #: The scores that the certificate rests on. Null without one.
+    covers: CoveredOut | None
     #: Roughly how many more. 0 when certified, and null when more would not help.
     labels_needed: int | None
     outcome: Outcome
@@ -88,6 +94,8 @@ class CalibrationOut(Terms):
             measure=_MEASURES[goal.against],
             dependent_rule_id=certificate.second.revision.rule.id if certificate.second else None,
             model=basis.model,
+            even_labels=certificate.even_labels,
+            covers=CoveredOut.of(certificate.covered),
             explanation=certificate.explanation,
             escalation_share=None if result.coverage is None else 1 - result.coverage,
             escalation_cost_per_thousand_usd=cost(result.coverage),
@@ -145,7 +153,7 @@ async def calibrate_rule(app: App, rule_id: str, body: Calibrate) -> Calibration
     That holds with probability 1 - `delta`, and says nothing of escalated spans. `confidence` is null when no
     gate can be certified. Against the dependent, it bounds disagreement with that judge, not error.
     """
-    goal = Goal(body.target_error, body.delta, body.against, body.dependent_rule_id)
+    goal = Goal(body.target_error, body.delta, body.against, body.dependent_rule_id, epoch(body.start))
     certificate = await app.database.read(certify, app.runtime, rule_id, goal)
     if applied := body.apply and certificate.calibration.confidence is not None:
         await app.edit(lambda editor: apply_gate(editor, certificate))

@@ -5,11 +5,12 @@ from datetime import datetime
 
 from fastapi import APIRouter
 
-from rules_engine.api.wire import App, Reply, epoch
+from rules_engine.api.wire import App, Reply, epoch, moment
 from rules_engine.errors import Invalid
 from rules_engine.pipeline.basis import basis_of
 from rules_engine.pipeline.costs import cascade
-from rules_engine.pipeline.estimates import agreement, pass_rates
+from rules_engine.pipeline.estimates import other_agreement, pass_rates, random_agreement
+from rules_engine.pipeline.periods import Covered
 from rules_engine.stats.agreement import Agreement
 from rules_engine.stats.estimate import FEWEST_LABELS
 from rules_engine.stats.intervals import Interval
@@ -32,6 +33,22 @@ class Rate(Reply):
         return cls(rate=interval.value, low=interval.low, high=interval.high)
 
 
+class CoveredOut(Reply):
+    """The scores that a figure speaks for: when the first and last were written, and their share of all."""
+
+    start: datetime
+    end: datetime
+    share: float
+
+    @classmethod
+    def of(cls, covered: Covered | None) -> "CoveredOut | None":
+        return (
+            cls(start=moment(covered.start), end=moment(covered.end), share=covered.share)
+            if covered
+            else None
+        )
+
+
 class CascadeOut(Reply):
     judged: int
     escalated: int
@@ -49,8 +66,10 @@ class EstimateOut(Reply):
     #: Of the rule's sure verdicts.
     judged: Rate
     unsure_share: float | None
-    #: Of all that has a score, sure or not. Null until `labelsNeeded` is 0.
+    #: Of the scores in `covers`, sure or not. Null until `labelsNeeded` is 0.
     corrected: Rate | None
+    #: Periods with no random label are left out, such as the time since the last one was given.
+    covers: CoveredOut | None
     labels_only: Rate | None
     #: How many times the labels it would take, without the judge, to be as precise.
     label_multiple: float | None
@@ -113,6 +132,8 @@ class AgreementOut(Reply):
     random: Compared
     #: Labels that were not drawn at random. They say nothing of the traffic as a whole.
     other: Compared
+    #: What the random labels leave out, or say little about.
+    warnings: list[str]
 
 
 @router.get("/estimate")
@@ -121,7 +142,7 @@ async def estimate_rule(
 ) -> EstimateOut:
     """The pass rate as judged, and corrected for the judge's errors by the random labels.
 
-    It counts the scores of the present question and answering model: by default, all of them.
+    It counts the scores of the present question, filters and answering model: by default, all of them.
     """
     since, until = epoch(start), epoch(end)
     if since is not None and until is not None and since >= until:
@@ -136,6 +157,7 @@ async def estimate_rule(
             model=basis.model,
             judged=Rate.of(rates.judged),
             corrected=Rate.of(estimate.corrected) if estimate else None,
+            covers=CoveredOut.of(rates.covered),
             labels_only=Rate.of(estimate.labels_only) if estimate else None,
             label_multiple=estimate.label_multiple if estimate else None,
             labels_needed=max(0, FEWEST_LABELS - rates.labels),
@@ -155,7 +177,8 @@ async def rule_agreement(app: App, rule_id: str) -> AgreementOut:
 
     def read(tx: Tx) -> AgreementOut:
         basis = basis_of(tx, app.runtime, rule_id)
-        drawn, other = (Compared.of(agreement(tx, basis, random=kind)) for kind in (True, False))
-        return AgreementOut(rule_id=rule_id, model=basis.model, random=drawn, other=other)
+        drawn, warnings = random_agreement(tx, basis)
+        kinds = {"random": Compared.of(drawn), "other": Compared.of(other_agreement(tx, basis))}
+        return AgreementOut(rule_id=rule_id, model=basis.model, warnings=warnings, **kinds)
 
     return await app.database.read(read)

@@ -30,7 +30,7 @@ from rules_engine.pipeline.labelling import Given, Queue
 from rules_engine.rules.target import Target, stored_session_id
 from rules_engine.store import judged, labels
 from rules_engine.store.sql import Tx
-from rules_engine.store.tables.results import Label
+from rules_engine.store.tables.results import Label, Score
 
 router = APIRouter(tags=["Trust"])
 
@@ -39,7 +39,7 @@ RuleIdQuery = Annotated[Name, Query(alias="ruleId")]
 
 
 class NewLabel(NewBody):
-    response_only = ("scope", "values", "judge")
+    response_only = ("scope", "values", "judge", "outdated")
     rule_id: Name
     trace_id: Id | None = None
     span_id: Id | None = Field(None, description="For a rule that judges spans")
@@ -47,11 +47,14 @@ class NewLabel(NewBody):
     passed: bool = Field(description="Whether it truly passes the rule")
     random: bool = Field(False, description="Vouches that it was drawn uniformly from all that was judged")
     random_passed: bool | None = Field(None, description="As in the list of labels, which can so be restored")
+    round: int | None = Field(
+        None, ge=0, description="The round of a trace or session that was shown. By default, the scored one"
+    )
 
     def given(self) -> Given:
         drawn = self.passed if self.random_passed is None else self.random_passed
         ids = (self.trace_id or "", self.span_id or "", self.session_id or "")
-        return Given(self.rule_id, *ids, self.passed, drawn if self.random else None)
+        return Given(self.rule_id, *ids, self.passed, drawn if self.random else None, self.round)
 
 
 class JudgeSaid(Reply):
@@ -67,7 +70,11 @@ class LabelOut(TargetOut):
     random: bool
     #: The answer of the random draw, which statistics use. A later label that is not random leaves it.
     random_passed: bool | None
-    #: Null while the rule has no score here.
+    #: The round of a trace or session that was labelled, if known.
+    round: int | None
+    #: Whether a later round has been scored. The label then settles no verdict, and feeds no statistic.
+    outdated: bool
+    #: Null while the rule has no score here, and when the label is outdated.
     judge: JudgeSaid | None
     created_at: datetime
 
@@ -78,6 +85,8 @@ class ReviewItem(TargetOut):
     random: bool
     #: What the judge was shown, by variable.
     values: dict[str, Any]
+    #: Only for a trace or session: the round that is shown. Send it back with the label.
+    round: int | None = Field(None, exclude_if=lambda round: round is None)
 
 
 class Review(Listed[ReviewItem]):
@@ -152,7 +161,8 @@ async def review(
 ) -> Review:
     """The next targets to label, with nothing of the judge's answers.
 
-    `random` is a uniform draw from all that the rule judged: label it from the top, and skip none.
+    `random` is drawn from all that the rule judged, first from the periods that are short of labels: label
+    it from the top, and skip none.
     `undecided` is what no judge of the chain could decide, newest first.
     """
 
@@ -160,23 +170,29 @@ async def review(
         basis = basis_of(tx, app.runtime, rule_id)
         found = labelling.to_review(tx, app.runtime, basis, queue, min(limit, MAX_REVIEWED))
         shared = {"rule_id": rule_id, "random": queue == "random"}
-        items = (target_fields(one.target) | shared | {"values": dict(one.values)} for one in found)
+        items = (
+            target_fields(item.target) | shared | {"values": dict(item.values), "round": item.round}
+            for item in found
+        )
         return Review(queue=queue, data=[ReviewItem.model_validate(item) for item in items])
 
     return await app.database.read(read)
 
 
 def _described(tx: Tx, found: Sequence[Label]) -> list[LabelOut]:
-    scores = {
-        rule_id: judged.of_targets(tx, rule_id, [one.target for one in found if one.rule_id == rule_id])
-        for rule_id in {one.rule_id for one in found}
-    }
+    scores: dict[str, dict[str, Score]] = {}
+    standing: dict[str, set[str]] = {}
+    for rule_id in {label.rule_id for label in found}:
+        keys = [label.target for label in found if label.rule_id == rule_id]
+        standing[rule_id] = {label.target for label in labels.standing_on(tx, keys, [rule_id])}
+        scores[rule_id] = judged.of_targets(tx, rule_id, standing[rule_id])
     described = []
     for label in found:
         score = scores[label.rule_id].get(label.target)
         fields = {
             **target_fields(Target.of(label.target, label.trace_id)),
-            **{name: getattr(label, name) for name in ("rule_id", "passed", "random_passed")},
+            **{name: getattr(label, name) for name in ("rule_id", "passed", "random_passed", "round")},
+            "outdated": label.target not in standing[label.rule_id],
             "random": label.random_passed is not None,
             "judge": {name: getattr(score, name) for name in JudgeSaid.model_fields} if score else None,
             "created_at": moment(label.created_at),

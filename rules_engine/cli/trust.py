@@ -1,11 +1,13 @@
 """The commands `spanjudge labels` and `spanjudge calibrate`."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from rules_engine.cli.choosing import parse_time
 from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
 from rules_engine.cli.terminal import say
 from rules_engine.errors import Invalid
@@ -71,6 +73,7 @@ def calibrate(
         typer.Option(help="Against the dependent, the bound is on disagreement with it, not on error."),
     ] = "labels",
     dependent: Annotated[str, typer.Option(help="The dependent's id or name, if there are several.")] = "",
+    since: Annotated[str, typer.Option(help="Count only targets from then on: 7d or 2026-12-01.")] = "",
     apply: Annotated[bool, typer.Option("--apply", help="Set the rule's gate, if one is certified.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the API's reply.")] = False,
     url: UrlOption = DEFAULT_URL,
@@ -80,6 +83,8 @@ def calibrate(
     for option, share in (("--target-error", target_error), ("--delta", delta)):
         if not 0 < share < 1:
             raise Invalid(option, f"{share:g} is not above 0 and below 1", "For 5%, give 0.05.")
+    if since:
+        body["start"] = parse_time(since, "--since", datetime.now(UTC)).isoformat()
     with Client(url) as client:
         rules = list(client.pages("/evaluation-rules"))
         if dependent:
@@ -102,6 +107,8 @@ def _describe(result: dict[str, Any]) -> None:
         "Random labels" if result["against"] == "labels" else "Second opinions": f"{result['labels']:,}",
         "Model": result["model"],
     }
+    if result["evenLabels"] < result["labels"]:
+        facts["Evenly spread"] = f"{result['evenLabels']:,}"
     if certified:
         facts[f"{result['measure'].capitalize()} bound"] = percent(result["errorBound"])
         facts["Escalates"] = percent(result["escalationShare"])

@@ -52,7 +52,12 @@ async def label_target(
     if form.text("passed") not in ("pass", "fail"):
         raise Invalid("passed", "is neither pass nor fail")
     ids = {name: form.raw(name)[:200] for name in ("traceId", "spanId", "sessionId")}
-    answer = {"ruleId": rule_id[:200], "passed": form.text("passed") == "pass", "random": queue == "random"}
+    answer: dict[str, object] = {
+        "ruleId": rule_id[:200],
+        "passed": form.text("passed") == "pass",
+        "random": queue == "random",
+    }
+    answer["round"] = max(form.whole("round") or 0, 0) if form.text("round") else None
     [label] = (await create_labels(app, [NewLabel.model_validate(ids | answer)])).data
     if request.headers.get("accept") == "text/plain":
         return PlainTextResponse(_comparison(label), headers=HEADERS)
@@ -80,6 +85,8 @@ def _passing(basis: Basis) -> str:
 
 def _comparison(label: LabelOut) -> str:
     said, judge = f"You said {'pass' if label.passed else 'fail'}.", label.judge
+    if label.outdated:
+        return f"{said} The {label.scope} has gone on since it was shown, so it will be drawn anew."
     if judge is None or judge.would_pass is None:
         return f"{said} The judge gave no verdict."
     answer = "pass" if judge.would_pass else "fail"

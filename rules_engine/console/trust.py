@@ -89,7 +89,7 @@ async def trust_tab(request: Request, app: App, rule_id: str) -> Response:
 async def apply_gate(request: Request, app: App, rule_id: str) -> Response:
     form = await Form.posted(request)
     with form.checking():
-        result = await calibrate_rule(app, rule_id, _goal(form, apply=True))
+        result = await calibrate_rule(app, rule_id, _goal(form, app.runtime.clock(), apply=True))
         if result.applied:
             return redirect(f"/evaluators/{rule_id}/trust", f"The gate is now {result.confidence:g}.")
         form.errors[""] = f"Nothing was changed. {result.explanation}"
@@ -126,7 +126,7 @@ async def _page(request: Request, app: Pipeline, rule_id: str, form: Form) -> Re
         shown["refusal"] = str(error)
     else:
         with form.checking({"dependentRuleId": "against"}):
-            result = await calibrate_rule(app, rule_id, _goal(form, apply=False))
+            result = await calibrate_rule(app, rule_id, _goal(form, app.runtime.clock(), apply=False))
             shown |= {"result": result, "curve": Curve.of(result)}
     choices = [
         (_LABELS, "Random labels"),
@@ -137,7 +137,7 @@ async def _page(request: Request, app: Pipeline, rule_id: str, form: Form) -> Re
     )
 
 
-def _goal(form: Form, *, apply: bool) -> Calibrate:
+def _goal(form: Form, now: float, *, apply: bool) -> Calibrate:
     """The form speaks in percentages, and so must its refusals."""
     target, delta, against = (
         form.share("targetError") or 0.0,
@@ -149,4 +149,8 @@ def _goal(form: Form, *, apply: bool) -> Calibrate:
     if not 1e-9 <= delta <= 0.5:
         raise Invalid("delta", "is not a percentage above 0 and up to 50")
     second = {} if against == _LABELS else {"against": "dependent", "dependentRuleId": against}
-    return Calibrate.model_validate({"targetError": target, "delta": delta, "apply": apply, **second})
+    if (days := form.number("days")) is not None and days <= 0:
+        raise Invalid("days", "is not above 0", "Leave it blank to count all the traffic.")
+    start = None if days is None else utc(max(now - days * 86400, 0.0))
+    terms = {"targetError": target, "delta": delta, "start": start, "apply": apply}
+    return Calibrate.model_validate(terms | second)

@@ -1,8 +1,9 @@
-"""What a rule's statistics rest on: its present question, and the model that now answers it."""
+"""What a rule's statistics rest on: its present question and filters, and the model that now answers it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
+from itertools import pairwise
 
 import orjson
 
@@ -34,6 +35,19 @@ class Basis:
     history: Mapping[int, Revision]
     #: The latest scores for which the present model was asked, newest first.
     recent: Sequence[Score]
+    #: When a rule that this one depends on last changed what it sends on. 0 if none has.
+    upstream_changed_at: float
+
+    def revision_at(self, time: float) -> Revision:
+        """The revision that stood at that time, or else the first."""
+        revisions = list(self.history.values())
+        return next((past for past in reversed(revisions) if past.started_at <= time), revisions[0])
+
+    def traffic_changed(self, since: float) -> bool:
+        """Whether the rule takes other targets than it did at that time."""
+        return self.upstream_changed_at > since or _traffic(self.revision_at(since)) != _traffic(
+            self.revision
+        )
 
     @property
     def model(self) -> str:
@@ -82,20 +96,44 @@ def basis_of(tx: Tx, runtime: Runtime, rule_id: str, edited: Catalog | None = No
         asked = latest[0].requested_model if latest else revision.model
     recent = [score for score in latest if score.requested_model == asked]
     question = _digest(revision, decides)
-    history = {one.number: one for one in configuration.revisions(tx, rule_id)}
-    same = [one for one in history.values() if _digest(one, decides) == question]
-    numbers = frozenset(one.number for one in same)
-    population = Population(rule_id, numbers, recent[0].model if recent else asked, same[0].started_at)
-    return Basis(revision, decides, question, population, history, recent)
+    history = {past.number: past for past in configuration.revisions(tx, rule_id)}
+    same = [
+        past
+        for past in history.values()
+        if _digest(past, decides) == question and _traffic(past) == _traffic(revision)
+    ]
+    upstream = _upstream_changed_at(tx, catalog, revision)
+    numbers, model = frozenset(past.number for past in same), recent[0].model if recent else asked
+    population = Population(rule_id, numbers, model, max(min(past.started_at for past in same), upstream))
+    return Basis(revision, decides, question, population, history, recent, upstream)
 
 
-def labelled_scores(tx: Tx, basis: Basis, *, random: bool) -> list[tuple[Label, Score]]:
-    """The labels of one kind whose targets are in the population, each with its score."""
+def labelled_scores(tx: Tx, basis: Basis, *, random: bool, since: float = 0.0) -> list[tuple[Label, Score]]:
+    """The labels of one kind, given from `since` on, that are about a score of the population; with it."""
     rule_id = basis.population.rule_id
-    found = labels.page(tx, rule_id, MAX_LABELS, random=random)
+    found = labels.standing(tx, rule_id, MAX_LABELS, random=random, since=since)
     scores = judged.of_targets(tx, rule_id, [label.target for label in found])
     pairs = ((label, scores.get(label.target)) for label in found)
     return [(label, score) for label, score in pairs if score and basis.population.holds(score)]
+
+
+def _traffic(revision: Revision) -> tuple[object, ...]:
+    """What decides which targets a rule takes, apart from chance. Order and spelling are no part of it."""
+    filters = frozenset((test.name, test.operator, frozenset(test.operands)) for test in revision.filters)
+    return filters, revision.rule.calls_only, frozenset(revision.rule.parents)
+
+
+def _upstream_changed_at(tx: Tx, catalog: Catalog, revision: Revision) -> float:
+    """When the filters of any rule above this one last changed."""
+    changed_at, seen, waiting = 0.0, set[str](), set(revision.rule.parents)
+    while waiting:
+        seen.add(rule_id := waiting.pop())
+        if parent := catalog.rules.get(rule_id):
+            waiting |= set(parent.rule.parents) - seen
+            for before, after in pairwise(configuration.revisions(tx, rule_id)):
+                if _traffic(before) != _traffic(after):
+                    changed_at = max(changed_at, after.started_at)
+    return changed_at
 
 
 def _digest(revision: Revision, decides: bool) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,13 +10,18 @@ from rules_engine.errors import Conflict, Invalid
 from rules_engine.pipeline.basis import Basis, basis_of, labelled_scores
 from rules_engine.pipeline.costs import escalation_cost
 from rules_engine.pipeline.editing import Editor
-from rules_engine.pipeline.estimates import dated_labels, gaps
+from rules_engine.pipeline.estimates import gaps
+from rules_engine.pipeline.labelling import oldest_drawable
 from rules_engine.pipeline.opinions import second_judge, second_opinions
+from rules_engine.pipeline.periods import Covered, as_utc, covered_by, draws_of, periods_of, uneven_labels
 from rules_engine.pipeline.runtime import Runtime
-from rules_engine.stats.audits import uniform_sample
-from rules_engine.stats.calibration import Calibration, Checked, calibrate
+from rules_engine.rules.sampling import draw
+from rules_engine.stats.calibration import Calibration, Checked
+from rules_engine.stats.even_gate import Dated, EvenCalibration, calibrate_evenly, even_labels, gate_periods
+from rules_engine.stats.periods import Drawn
 from rules_engine.store import calibrations, judged, labels
 from rules_engine.store.sql import Tx
+from rules_engine.store.tables.results import Score
 from rules_engine.store.tables.trust import CalibrationRow
 
 Against = Literal["labels", "dependent"]
@@ -30,6 +36,8 @@ class Goal:
     delta: float
     against: Against
     dependent_id: str | None = None
+    #: Only targets from this time on count.
+    start: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +46,10 @@ class Certificate:
 
     goal: Goal
     calibration: Calibration
+    #: How many of its labels were left once every period had its fair share.
+    even_labels: int
+    #: The scores that it speaks for. None unless it certified a gate.
+    covered: Covered | None
     explanation: str
     basis: Basis
     #: The dependent rule that it was made against.
@@ -47,45 +59,102 @@ class Certificate:
     warnings: list[str]
 
 
+@dataclass(frozen=True, slots=True)
+class _Evidence:
+    """Randomly drawn verdicts, checked against labels or against a second judge."""
+
+    noun: str
+    #: Each score, and whether it is wrong.
+    checked: list[tuple[Score, bool]]
+    drawn: list[Drawn]
+    #: When the chance of being drawn changed, apart from the sittings in `drawn`.
+    changes: list[float]
+    #: Scores that were written before this cannot be checked any more.
+    horizon: float
+    warnings: list[str]
+
+
 def certify(tx: Tx, runtime: Runtime, rule_id: str, goal: Goal) -> Certificate:
-    catalog, basis = runtime.catalogs.load(tx), basis_of(tx, runtime, rule_id)
+    catalog, basis = runtime.catalogs.load(tx), basis_of(tx, runtime, rule_id).during(goal.start, None)
     require_gate(basis)
-    scores, _ = judged.sample(tx, basis.population)
     second = None
     if goal.dependent_id and goal.against != "dependent":
         raise Invalid("dependentRuleId", "has no use against labels", "Set against to dependent.")
     if goal.against == "dependent":
         second = basis_of(tx, runtime, second_judge(catalog, rule_id, goal.dependent_id).id)
         second.require_passing()
-        opinions, warnings = second_opinions(tx, basis, second)
-        checked = uniform_sample(opinions)
-    else:
-        pairs = labelled_scores(tx, basis, random=True)
-        checked = [
-            Checked(one.confidence or 0.0, one.would_pass != label.random_passed) for label, one in pairs
-        ]
-        warnings = dated_labels(scores, [score for _, score in pairs])
-        if unused := labels.total(tx, rule_id) - len(pairs):
-            warnings.append(
-                f"Labels left out: {unused:,}. Only random ones count, "
-                "on scores of the present question and model."
-            )
+    evidence = _from_audits(tx, basis, second) if second else _from_labels(tx, runtime, basis)
+    scores, _ = judged.sample(tx, basis.population)
 
+    # Old scores that have too few labels, and can get no more, must not stand in the way for ever.
+    splits = {
+        since: periods_of(scores, evidence.drawn, since, evidence.changes)
+        for since in (0.0, evidence.horizon)
+    }
+    since = max(splits, key=lambda since: even_labels(gate_periods(splits[since])))
+    dated = [
+        Dated(
+            score.created_at, draw(score.target, f"even:{rule_id}"), Checked(score.confidence or 0.0, wrong)
+        )
+        for score, wrong in evidence.checked
+        if score.created_at >= since
+    ]
     confidences = Counter(score.confidence or 0.0 for score in scores)
-    # An unreliable answer has a confidence of 0 and stays unsure even under a gate of 0, so none is offered.
-    usable = [one for one in checked if one.confidence > 0]
-    result = calibrate(usable, confidences, target_error=goal.target_error, delta=goal.delta)
-    needed, keepable = result.labels_needed, len(scores) - confidences[0.0]
-    if needed and keepable:
-        needed = math.ceil(needed * len(scores) / keepable)
-    result = replace(result, labels=len(checked), labels_needed=needed)
-    explanation = result.explanation
-    if not keepable and not usable and len(scores) >= _NEVER_SURE:
-        result = replace(result, outcome="error_too_high", labels_needed=None)
-        explanation = "No gate can be certified: every verdict of this judge has a confidence of 0."
+    found = calibrate_evenly(
+        splits[since], dated, confidences, target_error=goal.target_error, delta=goal.delta
+    )
+    result, explanation = _explained(found, scores)
+    covered = covered_by(found.periods, scores, since) if result.confidence is not None else None
     explanation += " " + promise(goal, second.revision.rule.name if second else None, result.confidence)
-    cost = escalation_cost(tx, catalog, rule_id)
-    return Certificate(goal, result, explanation.strip(), basis, second, cost, gaps(tx, basis) + warnings)
+    uneven = uneven_labels(splits[since], evidence.noun)
+    if covered and covered.partial:
+        uneven.append(f"The certificate rests on only {covered}, and holds for traffic like theirs.")
+    return Certificate(
+        goal=goal,
+        calibration=replace(result, labels=len(evidence.checked)),
+        even_labels=result.labels,
+        covered=covered,
+        explanation=explanation.strip(),
+        basis=basis,
+        second=second,
+        escalation_cost=escalation_cost(tx, catalog, rule_id),
+        warnings=gaps(tx, basis) + evidence.warnings + uneven,
+    )
+
+
+def _from_labels(tx: Tx, runtime: Runtime, basis: Basis) -> _Evidence:
+    pairs, warnings = labelled_scores(tx, basis, random=True), []
+    if unused := labels.total(tx, basis.population.rule_id) - len(pairs):
+        warnings.append(
+            f"Labels left out: {unused:,}. Only random ones count, "
+            "on the scored round, under the present question, filters and model."
+        )
+    checked = [(score, score.would_pass != label.random_passed) for label, score in pairs]
+    return _Evidence("random label", checked, draws_of(pairs), [], oldest_drawable(runtime), warnings)
+
+
+def _from_audits(tx: Tx, basis: Basis, second: Basis) -> _Evidence:
+    """Audits are drawn as the scores come, so they all count as one sitting that never ends."""
+    opinions = second_opinions(tx, basis, second)
+    drawn = [Drawn(score.created_at, math.inf) for score, _ in opinions.checked]
+    newest = max((score.created_at for score, _ in opinions.checked), default=0.0)
+    horizon = max((change for change in opinions.changes if change <= newest), default=0.0)
+    return _Evidence("second opinion", opinions.checked, drawn, opinions.changes, horizon, opinions.warnings)
+
+
+def _explained(found: EvenCalibration, scores: Sequence[Score]) -> tuple[Calibration, str]:
+    """The calibration, and its outcome in words."""
+    result = found.calibration
+    if recent := found.worsened:
+        return result, (
+            f"No gate can be certified: the judge has got worse. Of the newest {recent.labels:,} sure "
+            f"verdicts that were checked, from {as_utc(recent.since)} on, {recent.wrong:,} failed the "
+            "check. Calibrate with a start from which the traffic is as it is today."
+        )
+    if len(scores) >= _NEVER_SURE and not result.curve and not any(score.confidence for score in scores):
+        never = replace(result, outcome="error_too_high", labels_needed=None)
+        return never, "No gate can be certified: every verdict of this judge has a confidence of 0."
+    return result, result.explanation
 
 
 def require_gate(basis: Basis) -> None:
@@ -119,8 +188,12 @@ def apply_gate(editor: Editor, certificate: Certificate) -> None:
     )
     assert result.confidence is not None and result.coverage is not None and result.error_bound is not None
     current = basis_of(editor.tx, editor.runtime, basis.revision.rule.id, editor.catalog)
-    if (current.question, current.model) != (basis.question, basis.model):
-        raise Conflict("The rule's question or model changed during the calibration. Calibrate again.")
+    if (current.question, current.model) != (basis.question, basis.model) or current.traffic_changed(
+        basis.revision.started_at
+    ):
+        raise Conflict(
+            "The rule's question, filters or model changed during the calibration. Calibrate again."
+        )
     rule, template = current.revision.rule, current.revision.template
     params = dict(rule.model_params or {})
     # A rule's decision takes the place of its template's whole, so it must carry the rest of that one.

@@ -1,9 +1,9 @@
-"""The watch on applied calibrations: whether each still fits its rule, and whether audits bear it out."""
+"""The watch on applied calibrations: whether each still fits its rule, and later checks bear it out."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rules_engine.pipeline.basis import Basis, basis_of
+from rules_engine.pipeline.basis import Basis, basis_of, labelled_scores
 from rules_engine.pipeline.opinions import paired, second_judges
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Notice, Runtime
@@ -18,6 +18,8 @@ WATCH_SECONDS = 5.0
 #: The drift check weighs this many of the latest audits.
 AUDITS_KEPT = 10_000
 _STEP = 2000
+#: How a stored warning begins when audits raised it.
+_BY_AUDITS = "Audits"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +45,8 @@ def standing(tx: Tx, runtime: Runtime, rule_id: str) -> Standing | None:
     if (gate := basis.revision.decision.confidence) != row.confidence:
         warning = f"The gate is now {gate:g}, not the {row.confidence:g} that the calibration certified."
         return Standing(row, "overridden", warning)
-    return Standing(row, "drifted" if row.drift else "current", row.drift)
+    warning = _labels_doubt(tx, basis, row) or (row.drift if row.drift.startswith(_BY_AUDITS) else "")
+    return Standing(row, "drifted" if warning else "current", warning)
 
 
 async def watch(runtime: Runtime) -> None:
@@ -62,7 +65,9 @@ def _news(tx: Tx, runtime: Runtime, rule_id: str) -> tuple[CalibrationRow, dict[
         return None
     changes: dict[str, Any] = {"stale": now.warning if now.status == "stale" else ""}
     if now.status in ("current", "drifted"):
-        changes |= _read_audits(tx, runtime, now.row)
+        changes |= {"drift": now.warning} | _read_audits(tx, runtime, now.row)
+        if now.warning and not now.warning.startswith(_BY_AUDITS):
+            changes["drift"] = changes["drift"] or now.warning
     changes = {name: value for name, value in changes.items() if value != getattr(now.row, name)}
     return (now.row, changes) if changes else None
 
@@ -103,9 +108,29 @@ def _change(basis: Basis, question: str, model: str, applied_at: float, whose: s
     """Any recent answer counts, so that a host that alternates between two models warns once."""
     if basis.question != question:
         return f"{whose} question has changed"
+    if basis.traffic_changed(applied_at):
+        return f"{whose} filters have changed, or those of a rule that it depends on"
     answering = [basis.model, *(score.model for score in basis.recent if score.created_at > applied_at)]
     other = next((name for name in answering if name != model), None)
     return "" if other is None else f"{whose} answering model has changed from {model} to {other}"
+
+
+def _labels_doubt(tx: Tx, basis: Basis, row: CalibrationRow) -> str:
+    """A warning if random labels on the verdicts kept since the gate was applied show too many errors."""
+    pairs = labelled_scores(tx, basis, random=True, since=row.applied_at) if row.against == "labels" else []
+    wrong = [
+        score.would_pass != label.random_passed
+        for label, score in reversed(pairs)
+        if score.created_at >= row.applied_at and round(score.confidence or 0.0, 6) >= row.confidence
+    ]
+    drift = check_drift(wrong, target_error=row.target_error)
+    if not drift.broken:
+        return ""
+    return (
+        f"Labels put the calibration in doubt: {drift.disagreements:,} of the last {drift.audits:,} sure "
+        f"verdicts that were labelled are wrong, against a target of {row.target_error * 100:g}%. "
+        "Calibrate again."
+    )
 
 
 def _read_audits(tx: Tx, runtime: Runtime, row: CalibrationRow) -> dict[str, Any]:
@@ -127,7 +152,7 @@ def _read_audits(tx: Tx, runtime: Runtime, row: CalibrationRow) -> dict[str, Any
     earlier, audits = row.earlier_audits + max(0, len(audits) - AUDITS_KEPT), audits[-AUDITS_KEPT:]
     drift = check_drift([one == "1" for one in audits], target_error=row.target_error, earlier=earlier)
     warning = (
-        f"Audits put the calibration in doubt: {second.revision.rule.name!r} disagreed with "
+        f"{_BY_AUDITS} put the calibration in doubt: {second.revision.rule.name!r} disagreed with "
         f"{drift.disagreements:,} of the last {drift.audits:,} sure verdicts, against a target of "
         f"{row.target_error * 100:g}%. That is disagreement, not error: label some, and calibrate again."
     )

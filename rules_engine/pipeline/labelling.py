@@ -6,15 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from rules_engine.errors import Invalid
-from rules_engine.pipeline.basis import Basis
+from rules_engine.pipeline.basis import Basis, labelled_scores
 from rules_engine.pipeline.material import readable_material
+from rules_engine.pipeline.periods import draws_of, periods_of
 from rules_engine.pipeline.preview import target_of
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.pipeline.verdicts import chain_verdicts
 from rules_engine.rules.render import render
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target, stored_session_id
-from rules_engine.store import evaluations, judged, labels, spans
+from rules_engine.stats.periods import steer
+from rules_engine.store import evaluations, judged, labels, settling, spans
 from rules_engine.store.sql import Tx, chunks
 
 Queue = Literal["random", "undecided"]
@@ -39,6 +41,8 @@ class Given:
     passed: bool
     #: Its answer as a random draw. None if it was not drawn.
     random_passed: bool | None
+    #: The round that its author was shown. None for the one that has the score.
+    round: int | None = None
 
     @property
     def random(self) -> bool:
@@ -52,6 +56,8 @@ class ToReview:
     target: Target
     #: What the judge was shown, by variable.
     values: Mapping[str, Any]
+    #: The round that was scored. None for a span, which has only one, and for a target with no score.
+    round: int | None
 
 
 def find_targets(tx: Tx, runtime: Runtime, given: Sequence[Given]) -> list[Target]:
@@ -62,7 +68,9 @@ def find_targets(tx: Tx, runtime: Runtime, given: Sequence[Given]) -> list[Targe
         if label.rule_id not in rules:
             raise Invalid(f"[{at}].ruleId", f"there is no rule {label.rule_id!r}", "Give the id of a rule.")
         targets.append(_target(tx, rules[label.rule_id], label, at))
-    known = {row.target: row.trace_id for row in evaluations.of_targets(tx, {one.key for one in targets})}
+    rows = evaluations.of_targets(tx, {target.key for target in targets})
+    known = {row.target: row.trace_id for row in rows}
+    last_round = {row.target: row.round for row in sorted(rows, key=lambda row: row.round)}
     answers: dict[tuple[str, str, bool], bool] = {}
     for at, (label, target) in enumerate(zip(given, targets, strict=True)):
         if answers.setdefault((label.rule_id, target.key, label.random), label.passed) != label.passed:
@@ -73,30 +81,46 @@ def find_targets(tx: Tx, runtime: Runtime, given: Sequence[Given]) -> list[Targe
             within = f" in the trace {target.trace_id!r}" if target.span_id else ""
             problem = f"there is no {target.scope} {name!r}{within}"
             raise Invalid(f"[{at}].{target.scope}Id", problem, "Check the ids. Old spans may have expired.")
+        if label.round and label.round > last_round.get(target.key, 0):
+            problem = f"the {target.scope} has no round {label.round}"
+            raise Invalid(f"[{at}].round", problem, "Give the round that Review gave, or none.")
         targets[at] = target._replace(trace_id=trace_id)
     return targets
 
 
 def save(tx: Tx, given: Sequence[Given], targets: Sequence[Target], now: float) -> None:
-    """Each replaces its target's earlier label, but only a random one replaces the answer of a draw."""
-    kinds: dict[bool, dict[tuple[str, str], dict[str, Any]]] = defaultdict(dict)
-    for label, target in zip(given, targets, strict=True):
-        row = {"rule_id": label.rule_id, "target": target.key, "trace_id": target.trace_id}
-        drawn = {"random_passed": label.random_passed} if label.random else {}
-        kinds[label.random][label.rule_id, target.key] = {
-            **row,
-            **drawn,
-            "passed": label.passed,
-            "created_at": now,
-        }
-    for random in (True, False):
-        labels.put(tx, list(kinds[random].values()))
+    """Each replaces its target's earlier label, unless that one is about a later round.
+
+    The answer of a draw is replaced only by another, and goes when its round does.
+    """
+    for rule_id in sorted({label.rule_id for label in given}):
+        own = [(label, to) for label, to in zip(given, targets, strict=True) if label.rule_id == rule_id]
+        keys = {target.key for _, target in own}
+        rounds = judged.scored_rounds(tx, rule_id, keys)
+        standing = {label.target for label in labels.standing_on(tx, keys, [rule_id])}
+        stored = {label.target for label in labels.of_targets(tx, keys) if label.rule_id == rule_id}
+        kinds: dict[bool, dict[str, dict[str, Any]]] = defaultdict(dict)
+        for label, target in own:
+            round = rounds.get(target.key) if label.round is None else label.round
+            if target.key in standing and (round or 0) < rounds.get(target.key, 0):
+                continue
+            row = {"rule_id": rule_id, "target": target.key, "trace_id": target.trace_id, "round": round}
+            drawn = {"random_passed": label.random_passed} if label.random else {}
+            kinds[label.random][target.key] = {**row, **drawn, "passed": label.passed, "created_at": now}
+        for key in stored - standing:
+            labels.remove(tx, rule_id, key)
+        for random in (True, False):
+            labels.put(tx, list(kinds[random].values()))
 
 
 def to_review(tx: Tx, runtime: Runtime, basis: Basis, queue: Queue, limit: int) -> list[ToReview]:
     """The same targets come back until they are labelled, so that reloading cannot pick easier ones."""
     revision = basis.revision
     targets = (_drawn if queue == "random" else _undecided)(tx, runtime, basis, limit + _SPARE)
+    rounds: dict[str, int] = {}
+    if revision.rule.scope != "span":
+        targets = _at_rest(tx, revision.rule.id, targets)
+        rounds = judged.scored_rounds(tx, revision.rule.id, [target.key for target in targets])
     found: list[ToReview] = []
     while targets and len(found) < limit:
         some, targets = targets[: limit - len(found)], targets[limit - len(found) :]
@@ -104,16 +128,36 @@ def to_review(tx: Tx, runtime: Runtime, basis: Basis, queue: Queue, limit: int) 
             if one := readable_material(tx, target, documents=revision.reads_documents):
                 values = render(revision, one.subject, decision=basis.decides, default_model="").values
                 order = sorted(values, key=lambda name: _READ_AT.get(revision.sources[name].field, 0))
-                found.append(ToReview(target, {name: values[name] for name in order}))
+                found.append(ToReview(target, {name: values[name] for name in order}, rounds.get(target.key)))
     return found
 
 
+def _at_rest(tx: Tx, rule_id: str, targets: Sequence[Target]) -> list[Target]:
+    """Without those whose next round is on its way: a person would see turns that the judge has not."""
+    keys = [target.key for target in targets]
+    moving = {row.target for row in settling.of_targets(tx, keys) if row.rule_id == rule_id}
+    rows = evaluations.of_targets(tx, keys)
+    moving |= {row.target for row in rows if row.rule_id == rule_id and row.status == "pending"}
+    return [target for target in targets if target.key not in moving]
+
+
+def oldest_drawable(runtime: Runtime) -> float:
+    """Spans from before this time are gone, or kept because they have a label, which is no fair draw."""
+    kept = runtime.options.span_retention_seconds
+    return runtime.clock() - kept if kept else 0.0
+
+
 def _drawn(tx: Tx, runtime: Runtime, basis: Basis, limit: int) -> list[Target]:
-    population = basis.population
-    if kept := runtime.options.span_retention_seconds:
-        # Older spans are gone, or kept because they have a label, which makes them no fair draw.
-        population = replace(population, since=max(population.since, runtime.clock() - kept))
-    return [Target.of(score.target, score.trace_id) for score in judged.next_drawn(tx, population, limit)]
+    """A uniform draw within each period, with the periods that are short of labels first."""
+    population = replace(basis.population, since=max(basis.population.since, oldest_drawable(runtime)))
+    drawn = draws_of(labelled_scores(tx, replace(basis, population=population), random=True))
+    periods = periods_of(judged.sample(tx, population)[0], drawn) if drawn else []
+    if len(periods) > 1:
+        parts = (population.written(period.after, period.until) for period in periods)
+        scores = steer(periods, [judged.next_drawn(tx, part, limit) for part in parts])[:limit]
+    else:
+        scores = judged.next_drawn(tx, population, limit)
+    return [Target.of(score.target, score.trace_id) for score in scores]
 
 
 def _undecided(tx: Tx, runtime: Runtime, basis: Basis, limit: int) -> list[Target]:

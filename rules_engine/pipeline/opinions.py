@@ -1,7 +1,8 @@
 """A dependent judge's answers as second opinions, each with its chance of having been asked for."""
 
-from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 
 from rules_engine.errors import Invalid
 from rules_engine.pipeline.basis import Basis
@@ -9,7 +10,7 @@ from rules_engine.pipeline.costs import totals
 from rules_engine.pipeline.estimates import unanswered
 from rules_engine.rules.rule import Rule
 from rules_engine.rules.sampling import draw
-from rules_engine.stats.audits import SecondOpinion
+from rules_engine.stats.audits import SecondOpinion, survives
 from rules_engine.store import judged
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.sql import Tx
@@ -17,6 +18,18 @@ from rules_engine.store.tables.results import Score
 
 #: A calibration reads this many of the dependent's newest scores.
 MAX_OPINIONS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Opinions:
+    """Second opinions that are a uniform draw from the verdicts judged under the same rates."""
+
+    #: Each of the first judge's scores, and whether the second judge disagreed with it.
+    checked: list[tuple[Score, bool]]
+    #: When the chance of being drawn changed, oldest first.
+    changes: list[float]
+    #: What they leave out.
+    warnings: list[str]
 
 
 def second_judges(catalog: Catalog, rule_id: str) -> list[Rule]:
@@ -52,30 +65,28 @@ def paired(tx: Tx, first: Basis, second: Basis, answers: Sequence[Score]) -> lis
     ]
 
 
-def second_opinions(tx: Tx, first: Basis, second: Basis) -> tuple[list[SecondOpinion], list[str]]:
-    """The opinions, and warnings about what they leave out."""
+def second_opinions(tx: Tx, first: Basis, second: Basis) -> Opinions:
     rule, dependent = first.revision.rule, second.revision.rule
     answers = judged.newest(tx, dependent.id, MAX_OPINIONS)
     # Audits wait behind escalations, so only a stretch in which both were answered is a fair sample.
     since = answers[-1].created_at if len(answers) == MAX_OPINIONS else 0.0
     until = judged.waiting_since(tx, dependent.id)
-    revisions = list(second.history.values())
-    opinions = []
+    checked = []
     for score, answer in paired(tx, first, second, answers):
-        at = bisect_right(revisions, score.created_at, key=lambda one: one.started_at)
-        then = revisions[max(at - 1, 0)].rule
+        then = second.revision_at(score.created_at).rule
         if score.created_at < since or (until and score.created_at >= until) or then.parents != (rule.id,):
             continue
         audit_rate = first.history[score.revision or 0].rule.audit_rate
-        opinions.append(
-            SecondOpinion(
-                confidence=score.confidence or 0.0,
-                disagreed=score.would_pass != answer.would_pass,
-                chance=then.sampling_rate if score.unsure else audit_rate,
-                least_chance=min(then.sampling_rate, audit_rate),
-                draw=draw(score.target, f"thin:{rule.id}"),
-            )
+        opinion = SecondOpinion(
+            confidence=score.confidence or 0.0,
+            disagreed=score.would_pass != answer.would_pass,
+            chance=then.sampling_rate if score.unsure else audit_rate,
+            least_chance=min(then.sampling_rate, audit_rate),
+            draw=draw(score.target, f"thin:{rule.id}"),
         )
+        if survives(opinion):
+            checked.append((score, opinion.disagreed))
+    changes = [since, second.population.since, *_rate_changes(first), *_rate_changes(second)]
 
     warnings = []
     if not rule.audit_rate:
@@ -88,4 +99,13 @@ def second_opinions(tx: Tx, first: Basis, second: Basis) -> tuple[list[SecondOpi
         warnings.append(
             f"{dependent.name!r} left some unanswered: {lost}. The bound assumes those are typical."
         )
-    return opinions, warnings
+    return Opinions(checked, sorted([*changes, until] if until else changes), warnings)
+
+
+def _rate_changes(basis: Basis) -> list[float]:
+    """When the rule's audit rate or sampling rate changed, or it was paused or resumed."""
+    rates = [
+        (past.started_at, (past.rule.audit_rate, past.rule.sampling_rate, past.rule.enabled))
+        for past in basis.history.values()
+    ]
+    return [at for (_, before), (at, after) in pairwise(rates) if before != after]

@@ -43,23 +43,22 @@ class Drift:
 
 
 def uniform_sample(opinions: Iterable[SecondOpinion]) -> list[Checked]:
-    """Thin the opinions until every verdict judged under the same settings had the same chance to remain.
+    """The opinions that survive thinning, which are calibrated as labels are, with disagreement for error."""
+    return [Checked(opinion.confidence, opinion.disagreed) for opinion in opinions if survives(opinion)]
 
-    Pass every opinion from a period, or the latest so many. What remains is calibrated as labels are, with
-    disagreement in the place of error. Each takes about 1 / `least_chance` judged spans.
+
+def survives(opinion: SecondOpinion) -> bool:
+    """Thins opinions until every verdict judged under the same settings had the same chance to remain.
+
+    Each that remains takes about 1 / `least_chance` judged spans.
     """
-    sample = []
-    for opinion in opinions:
-        require_share("chance", opinion.chance)
-        require_share("draw", opinion.draw)
-        if not 0 <= opinion.least_chance <= opinion.chance:
-            raise Invalid(
-                "least_chance",
-                f"must be from 0 to the chance of {opinion.chance}, not {opinion.least_chance}",
-            )
-        if opinion.draw * opinion.chance < opinion.least_chance:
-            sample.append(Checked(opinion.confidence, opinion.disagreed))
-    return sample
+    require_share("chance", opinion.chance)
+    require_share("draw", opinion.draw)
+    if not 0 <= opinion.least_chance <= opinion.chance:
+        raise Invalid(
+            "least_chance", f"must be from 0 to the chance of {opinion.chance}, not {opinion.least_chance}"
+        )
+    return opinion.draw * opinion.chance < opinion.least_chance
 
 
 def check_drift(

@@ -4,11 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from rules_engine.errors import Invalid
 from rules_engine.stats.intervals import TAIL, Interval, Sums, require_share, upper_bound
 
 FEWEST_LABELS = 10
+_HANDFUL = 3  # A stratum with this many labels or fewer gets a continuity correction.
 _RARE = 5  # An outcome seen this often or less is too skewed for a score interval.
 
 
@@ -21,62 +23,102 @@ class Labelled:
 
 
 @dataclass(frozen=True, slots=True)
+class Stratum:
+    """One period's spans. `labelled` is a uniform random draw from them, and is not empty."""
+
+    size: float  # In proportion to how many spans the period has.
+    judged: Sums  # The predictions of its spans, or of a sample, with the unsure and the labelled ones.
+    labelled: Sequence[Labelled]
+
+
+@dataclass(frozen=True, slots=True)
 class Estimate:
     corrected: Interval
     labels_only: Interval  # The same method without the judge.
     # How many times more labels `labels_only` would need to be as narrow: the widths' ratio, squared.
     # Near 1, or a little below, the judge is no help.
     label_multiple: float
-    judge_weight: float  # PPI++'s lambda, from 0 (the judge is ignored) to 1.
+    judge_weight: float  # PPI++'s mean lambda, from 0 (the judge is ignored) to 1.
     labels: int
 
 
-def estimate_pass_rate(judged: Sums, labelled: Sequence[Labelled]) -> Estimate | None:
-    """Correct the judged pass rate for the judge's errors. None with fewer than `FEWEST_LABELS` labels.
+@dataclass(frozen=True, slots=True)
+class _Gaps:
+    """How far each residual of a stratum lies from one end of its range, with how often it was seen."""
 
-    A prediction is the judge's P(pass), or 0 or 1 where it gives no probability. A poor one costs width, not
-    validity. `judged` sums the predictions of all judged spans, with the unsure and the labelled ones.
-    `labelled` is a uniform random draw from those same spans.
+    share: float
+    counts: Sequence[tuple[float, int]]
+
+
+def estimate_pass_rate(judged: Sums, labelled: Sequence[Labelled]) -> Estimate | None:
+    """`estimate_by_strata` for labels that are one uniform draw from all the judged spans."""
+    return estimate_by_strata([Stratum(1, judged, labelled)])
+
+
+def estimate_by_strata(strata: Sequence[Stratum], *, fewest: int = FEWEST_LABELS) -> Estimate | None:
+    """Correct the judged pass rate for the judge's errors. None with fewer than `fewest` labels.
+
+    Each stratum counts by its size, however many labels it has. A prediction is the judge's P(pass), or 0 or
+    1 where it gives no probability. A poor one costs width, not validity.
     """
-    labels = len(labelled)
-    for span in labelled:
-        require_share("prediction", span.prediction)
-    if judged.count < labels:
-        raise Invalid("judged", f"holds {judged.count} spans, but must include the {labels} labelled ones")
-    if labels < FEWEST_LABELS:
+    for stratum in strata:
+        for span in stratum.labelled:
+            require_share("prediction", span.prediction)
+        if stratum.judged.count < len(stratum.labelled):
+            problem = f"must include the {len(stratum.labelled)} labelled ones"
+            raise Invalid("judged", f"holds {stratum.judged.count} spans, but {problem}")
+    labels = sum(len(stratum.labelled) for stratum in strata)
+    if labels < fewest:
         return None
 
-    mean, variance = judged.moments()
-    unlabelled = judged.count - labels
-    labels_only = _interval(labelled, weight=0.0, predicted=0.0, predicted_variance=0.0)
-    if unlabelled == 0 or variance < 1e-12:
-        return Estimate(labels_only, labels_only, 1.0, 0.0, labels)
-
-    covariance = math.fsum(span.prediction * (span.passed - labels_only.value) for span in labelled) / labels
-    # The variance-minimising weight; the last factor is 1 / (1 + n/N) with the variance over count - 1.
-    weight = _clamp(covariance / variance * unlabelled * (judged.count - 1) / judged.count**2)
-    predicted = (mean * judged.count - math.fsum(span.prediction for span in labelled)) / unlabelled
-    corrected = _interval(labelled, weight, _clamp(predicted), variance / unlabelled)
-    return Estimate(corrected, labels_only, (labels_only.width / corrected.width) ** 2, weight, labels)
+    labels_only, weights = _interval(strata, [0.0] * len(strata)), _judge_weights(strata)
+    corrected = _interval(strata, weights) if any(weights) else labels_only
+    multiple = (labels_only.width / corrected.width) ** 2
+    return Estimate(corrected, labels_only, multiple, fmean(weights), labels)
 
 
-def _interval(
-    labelled: Sequence[Labelled], weight: float, predicted: float, predicted_variance: float
-) -> Interval:
-    """`weight` times the unlabelled spans' mean prediction, plus the mean of what that misses on labels."""
+def _judge_weights(strata: Sequence[Stratum]) -> list[float]:
+    """The variance-minimising weights. The strata share one slope, since some have too few labels for it."""
+    covariance = variance = 0.0
+    for stratum in strata:
+        rate = fmean(span.passed for span in stratum.labelled)
+        covariance += math.fsum(span.prediction * (span.passed - rate) for span in stratum.labelled)
+        variance += len(stratum.labelled) * stratum.judged.moments()[1]
+    slope = covariance / variance if variance > 1e-9 else 0.0
+    counts = ((stratum.judged.count, len(stratum.labelled)) for stratum in strata)
+    # The factor is 1 / (1 + n/N), with the variance over count - 1.
+    return [_clamp(slope * (judged - labels) * (judged - 1) / judged**2) for judged, labels in counts]
+
+
+def _interval(strata: Sequence[Stratum], weights: Sequence[float]) -> Interval:
+    """In each stratum: its weight times the unlabelled spans' mean prediction, plus what that misses."""
     from scipy.special import stdtrit
 
-    labels = len(labelled)
-    residuals = Counter(span.passed - weight * span.prediction for span in labelled)
-    rate = _clamp(weight * predicted + math.fsum(r * times for r, times in residuals.items()) / labels)
-    quantile = float(stdtrit(labels - 2, 1 - TAIL))
-    noise = quantile * weight * math.sqrt(predicted_variance)
-    # A residual runs from -weight (a sure pass that fails) to 1 (a sure failure that passes).
-    down = _reach([(r + weight, times) for r, times in residuals.items()], quantile)
-    up = _reach([(1 - r, times) for r, times in residuals.items()], quantile)
-    low, high = rate - math.hypot(down, noise), rate + math.hypot(up, noise)
+    size, labels = sum(s.size for s in strata), sum(len(s.labelled) for s in strata)
+    rate = predicted_variance = step = 0.0
+    below, above = [], []
+    for stratum, weight in zip(strata, weights, strict=True):
+        share, labelled = stratum.size / size, stratum.labelled
+        residuals = Counter(span.passed - weight * span.prediction for span in labelled)
+        rate += share * math.fsum(r * times for r, times in residuals.items()) / len(labelled)
+        if weight:
+            unlabelled = stratum.judged.count - len(labelled)
+            total = stratum.judged.total - math.fsum(span.prediction for span in labelled)
+            rate += share * weight * _clamp(total / unlabelled)
+            predicted_variance += (share * weight) ** 2 * stratum.judged.moments()[1] / unlabelled
+        # A residual runs from -weight (a sure pass that fails) to 1 (a sure failure that passes).
+        below.append(_Gaps(share, [(r + weight, times) for r, times in residuals.items()]))
+        above.append(_Gaps(share, [(1 - r, times) for r, times in residuals.items()]))
+        # So few labels move the rate in coarse steps, which a score interval overlooks.
+        if len(labelled) <= _HANDFUL and len(strata) > 1:
+            step = max(step, share / len(labelled) / 2)
 
-    passes = sum(span.passed for span in labelled)
+    rate, quantile = _clamp(rate), float(stdtrit(max(labels - len(strata) - 1, 1), 1 - TAIL))
+    noise = quantile * math.sqrt(predicted_variance)
+    low = rate - math.hypot(_reach(below, quantile), noise) - step
+    high = rate + math.hypot(_reach(above, quantile), noise) + step
+
+    passes = sum(span.passed for stratum in strata for span in stratum.labelled)
     if passes <= _RARE:
         low = min(low, 1 - upper_bound(labels - passes, labels, TAIL))
     if labels - passes <= _RARE:
@@ -84,25 +126,46 @@ def _interval(
     return Interval(rate, _clamp(low), _clamp(high))
 
 
-def _reach(gaps: Sequence[tuple[float, int]], quantile: float) -> float:
-    """How far a mean may lie towards one end of its range, given each value's gap to that end and its count.
+def _reach(strata: Sequence[_Gaps], quantile: float) -> float:
+    """How far the weighted mean of the strata may lie towards one end of its range.
 
-    This inverts a score test: a candidate mean is judged by the variance of the likeliest distribution that
-    has it, which may put weight on the end itself. So errors that were never seen still widen the interval,
-    and for zeros and ones it is Wilson's. That distribution weighs a value by 1 / (gap + shift), and the
-    test is on its edge when the shifted gaps' arithmetic mean is 1 + `slack` times their harmonic mean.
+    This inverts a score test: a candidate mean is judged by the variance of the likeliest distributions that
+    have it, which may put weight on the end itself. So errors that were never seen still widen the interval,
+    and for zeros and ones in one stratum it is Wilson's. Those distributions come from one Lagrange
+    multiplier, `pull`, and the test's statistic is `pull` times the distance that it moves the mean.
     """
-    count = sum(times for _, times in gaps)
-    mean = math.fsum(gap * times for gap, times in gaps) / count
-    slack = quantile**2 / count
-    low, high = 0.0, 1 / math.sqrt(slack)  # Enough for gaps of at most 2.
-    for _ in range(30):
-        shift = (low + high) / 2
-        if (mean + shift) * sum(times / (gap + shift) for gap, times in gaps) > (1 + slack) * count:
-            low = shift
-        else:
-            high = shift
-    return (mean + high) * slack / (1 + slack)
+    from scipy.optimize import brentq
+
+    def moved(pull: float) -> float:
+        return sum(gaps.share * _moved(gaps, pull) for gaps in strata)
+
+    most = 1e12
+    if most * moved(most) <= quantile**2:
+        return 0.0
+    # No mean moves by more than 2, which gives the lower limit. The search is on the logarithm.
+    limits = math.log(quantile**2 / 4), math.log(most)
+    found = brentq(lambda log: log + math.log(max(moved(math.exp(log)), 1e-30) / quantile**2), *limits)
+    return quantile**2 / math.exp(found)
+
+
+def _moved(gaps: _Gaps, pull: float) -> float:
+    """How far `pull` moves a stratum's mean. The likeliest distribution weighs a value by 1 / (gap + shift).
+
+    The shift is the one that gives the shifted gaps the wanted harmonic mean. Where none does, it is 0, and
+    the rest of the weight lies on the end.
+    """
+    from scipy.optimize import brentq
+
+    count = sum(times for _, times in gaps.counts)
+    mean = math.fsum(gap * times for gap, times in gaps.counts) / count
+    wanted = count / (gaps.share * pull)
+
+    def excess(shift: float) -> float:
+        return count / sum(times / (gap + shift) for gap, times in gaps.counts) - wanted
+
+    least = 1e-15
+    shift = 0.0 if excess(least) >= 0 else float(brentq(excess, least, 2 * wanted))
+    return max(mean + shift - wanted, 0.0)
 
 
 def _clamp(share: float) -> float:

@@ -1,24 +1,27 @@
 """Statements that read a rule's scores for statistics. Each reads a bounded number of them."""
 
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, exists, select, text, tuple_
 
+from rules_engine.store import evaluations
 from rules_engine.store.evaluations import PENDING
+from rules_engine.store.labels import outdated
 from rules_engine.store.sql import Tx, chunks, fetch
 from rules_engine.store.tables.results import LABELS, SCORES, Score
 from rules_engine.store.tables.telemetry import SPANS
 from rules_engine.store.tables.trust import SHUFFLED
 from rules_engine.store.tables.work import EVALUATIONS, Evaluation
 
-#: A sample holds at most this many scores, unless it holds them all.
-SAMPLE = 5000
-#: With fewer than this in the shuffled index, there are few enough to read them all.
-FEW = 600
-#: How many of the rule's scores are looked through for those few.
+#: Up to this many scores are all read. Of more, a uniform sample of exactly this many is.
+SAMPLE = 10_000
+#: When the shuffled index holds too few, this many of the rule's scores are looked through for the rest...
 SCAN = 30_000
+#: ...and this many more for each that it holds, which stands for 16.
+SCAN_FOR_EACH = 40
 
 _S, _E = SCORES.c, EVALUATIONS.c
 #: The scores that this module gives have these columns only.
@@ -30,7 +33,7 @@ _READ = select(
 
 @dataclass(frozen=True, slots=True)
 class Population:
-    """The scores that one model gave to one question of a rule."""
+    """The scores that one model gave to one question of a rule, under one set of filters."""
 
     rule_id: str
     revisions: frozenset[int]
@@ -40,11 +43,20 @@ class Population:
     #: On the time at which charts place a score.
     start: float | None = None
     end: float | None = None
+    #: None of them was written after this.
+    until: float | None = None
+
+    def written(self, after: float, until: float) -> "Population":
+        """The part that was written later than `after`, up to `until`. Either may be infinite."""
+        since = max(self.since, math.nextafter(after, math.inf))
+        return replace(self, since=since, until=until if math.isfinite(until) else self.until)
 
     def holds(self, score: Score) -> bool:
         return (
             score.revision in self.revisions
             and score.model == self.model
+            and score.created_at >= self.since
+            and (self.until is None or score.created_at <= self.until)
             and (self.start is None or score.counted_at >= self.start)
             and (self.end is None or score.counted_at < self.end)
         )
@@ -53,20 +65,26 @@ class Population:
 def sample(tx: Tx, population: Population) -> tuple[list[Score], bool]:
     """A uniform sample, and whether it is the whole population."""
     shuffled = fetch(tx, Score, _shuffled(population).limit(SAMPLE))
-    if len(shuffled) >= FEW:
+    if len(shuffled) == SAMPLE:
         return shuffled, False
     # A few among many lie at the newest end (a new model, a backfill), or at the start of their period.
-    queries = [_at_one_end(population, newest=True)]
-    if population.start is not None:
-        queries.append(_at_one_end(population, newest=False))
-    found = {score.id: score for query in queries for score in fetch(tx, Score, query)}
+    scan = SCAN + SCAN_FOR_EACH * len(shuffled)
+    ends = [True] if _edge(tx, population, scan) is None else [True, False]
+    queries = (_at_one_end(population, scan, newest=end).order_by(_S.id.concat("")) for end in ends)
+    found = {score.id: score for query in queries for score in fetch(tx, Score, query.limit(SAMPLE + 1))}
     if all(score.id in found for score in shuffled):
-        return list(found.values()), True
+        return [found[score_id] for score_id in sorted(found)[:SAMPLE]], len(found) <= SAMPLE
     return shuffled, False
 
 
+def has_any(tx: Tx, population: Population) -> bool:
+    """Whether it holds a score. A handful that lie among very many others may be missed."""
+    queries = (_shuffled(population), *(_at_one_end(population, SCAN, newest=end) for end in (True, False)))
+    return any(tx.execute(query.limit(1)).first() for query in queries)
+
+
 def next_drawn(tx: Tx, population: Population, limit: int) -> list[Score]:
-    """The first scores of the shuffle that have no random label, and whose trace is still stored.
+    """The first scores of the shuffle that have no standing random label, and whose trace is stored.
 
     A label that is not random takes no target out of the draw: those are mostly the hard ones.
     """
@@ -74,11 +92,12 @@ def next_drawn(tx: Tx, population: Population, limit: int) -> list[Score]:
         LABELS.c.rule_id == population.rule_id,
         LABELS.c.target == _S.target,
         LABELS.c.random_passed.is_not(None),
+        ~outdated([population.rule_id]),
     )
     wanted = (~drawn, exists().where(SPANS.c.trace_id == _S.trace_id))
     found = fetch(tx, Score, _shuffled(population).where(*wanted).limit(limit))
     if len(found) < limit and _all_at_newest_end(tx, population):
-        rest = _at_one_end(population, newest=True).where(text(f"NOT (scores.{SHUFFLED})"), *wanted)
+        rest = _at_one_end(population, SCAN, newest=True).where(text(f"NOT (scores.{SHUFFLED})"), *wanted)
         found += fetch(tx, Score, rest.order_by(_S.id.concat("")).limit(limit - len(found)))
     return found
 
@@ -101,6 +120,12 @@ def of_targets(tx: Tx, rule_id: str, targets: Iterable[str]) -> dict[str, Score]
         ids = select(_E.id).where(_E.target.in_(chunk), _E.rule_id.concat("") == rule_id)
         found |= {score.target: score for score in fetch(tx, Score, _READ.where(_S.evaluation_id.in_(ids)))}
     return found
+
+
+def scored_rounds(tx: Tx, rule_id: str, targets: Iterable[str]) -> dict[str, int]:
+    """The round of the rule's score, for those of the targets that have one."""
+    rows = sorted(evaluations.of_targets(tx, targets), key=lambda row: row.round)
+    return {row.target: row.round for row in rows if row.rule_id == rule_id and row.status == "scored"}
 
 
 def findings(tx: Tx, rule_id: str, among: int) -> Sequence[Evaluation]:
@@ -127,18 +152,29 @@ def _shuffled(population: Population) -> Select[Any]:
 
 def _all_at_newest_end(tx: Tx, population: Population) -> bool:
     """Whether a scan of the newest scores misses none that the shuffled index has."""
-    times = select(_S.created_at).where(_S.rule_id == population.rule_id).order_by(_S.created_at.desc())
-    edge = tx.scalar(times.offset(SCAN).limit(1))
+    edge = _edge(tx, population, SCAN)
     return (
         edge is None
         or not tx.execute(_shuffled(population).where(_S.created_at + 0 <= edge).limit(1)).first()
     )
 
 
-def _at_one_end(population: Population, *, newest: bool) -> Select[Any]:
+def _edge(tx: Tx, population: Population, scan: int) -> float | None:
+    """When the newest score that such a scan misses was written. None if it misses none."""
+    times = select(_S.created_at).where(*_in_time(population)).order_by(_S.created_at.desc())
+    return tx.scalar(times.offset(scan).limit(1))
+
+
+def _in_time(population: Population) -> list[ColumnElement[bool]]:
+    """What the index by rule and time can narrow the population to. No score is written before it counts."""
     since = max(population.since, population.start or 0.0)
-    serials = select(_S.serial).where(_S.rule_id == population.rule_id, _S.created_at >= since)
-    serials = serials.order_by(_S.created_at.desc() if newest else _S.created_at).limit(SCAN)
+    until = [] if population.until is None else [_S.created_at <= population.until]
+    return [_S.rule_id == population.rule_id, _S.created_at >= since, *until]
+
+
+def _at_one_end(population: Population, scan: int, *, newest: bool) -> Select[Any]:
+    serials = select(_S.serial).where(*_in_time(population))
+    serials = serials.order_by(_S.created_at.desc() if newest else _S.created_at).limit(scan)
     return _READ.where(_S.serial.in_(serials.correlate(None)), *_within(population))
 
 
@@ -148,4 +184,6 @@ def _within(population: Population) -> list[ColumnElement[bool]]:
         conditions.append(_S.counted_at >= population.start)
     if population.end is not None:
         conditions.append(_S.counted_at < population.end)
+    if population.until is not None:
+        conditions.append(_S.created_at + 0 <= population.until)
     return conditions

@@ -1,14 +1,28 @@
 """Statements on labels."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, select
+from sqlalchemy import ColumnElement, Select, delete, exists, select
 
 from rules_engine.store.sql import Tx, chunks, count, fetch, upsert
 from rules_engine.store.tables.results import LABELS, Label
+from rules_engine.store.tables.work import EVALUATIONS
 
 _L = LABELS.c
+
+
+def outdated(rule_ids: Iterable[str]) -> ColumnElement[bool]:
+    """Whether one of the rules has scored a later round of a label's target than was labelled."""
+    later = EVALUATIONS.alias("later").c
+    unnamed = _L.round.is_(None) & (later.round > 0) & (later.created_at > _L.created_at)
+    # Expressions have no index, which leaves the target's: the best.
+    scored = (later.rule_id.concat("").in_(list(rule_ids)), later.status.concat("") == "scored")
+    return (
+        exists()
+        .where(later.target == _L.target, *scored, (later.round > _L.round) | unnamed)
+        .correlate(LABELS)
+    )
 
 
 def put(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -21,12 +35,22 @@ def of_targets(tx: Tx, targets: Iterable[str]) -> list[Label]:
     return [label for query in queries for label in fetch(tx, Label, query)]
 
 
+def standing_on(tx: Tx, targets: Iterable[str], rule_ids: Collection[str]) -> list[Label]:
+    """The labels that a rule, or a chain of them, has on the present round of these targets."""
+    wanted = (_L.rule_id.concat("").in_(list(rule_ids)), ~outdated(rule_ids))
+    queries = (select(LABELS).where(_L.target.in_(chunk), *wanted) for chunk in chunks(targets))
+    return [label for query in queries for label in fetch(tx, Label, query)]
+
+
+def standing(tx: Tx, rule_id: str, limit: int, *, random: bool, since: float) -> list[Label]:
+    """The labels on the present round of their targets that were given from `since` on, newest first."""
+    query = _newest_first(rule_id, random).where(_L.created_at >= since, ~outdated([rule_id]))
+    return fetch(tx, Label, query.limit(limit))
+
+
 def page(tx: Tx, rule_id: str, limit: int, offset: int = 0, *, random: bool | None = None) -> list[Label]:
     """Newest first."""
-    query = select(LABELS).where(*_conditions(rule_id, random))
-    return fetch(
-        tx, Label, query.order_by(_L.created_at.desc(), _L.target.desc()).limit(limit).offset(offset)
-    )
+    return fetch(tx, Label, _newest_first(rule_id, random).limit(limit).offset(offset))
 
 
 def total(tx: Tx, rule_id: str, *, random: bool | None = None) -> int:
@@ -37,6 +61,11 @@ def remove(tx: Tx, rule_id: str, target: str | None) -> int:
     """With no target, all of the rule's. Returns how many went."""
     one = [] if target is None else [_L.target == target]
     return tx.execute(delete(LABELS).where(_L.rule_id == rule_id, *one)).rowcount
+
+
+def _newest_first(rule_id: str, random: bool | None) -> Select[Any]:
+    query = select(LABELS).where(*_conditions(rule_id, random))
+    return query.order_by(_L.created_at.desc(), _L.target.desc())
 
 
 def _conditions(rule_id: str, random: bool | None) -> list[ColumnElement[bool]]:

@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 
-from benchmarks.trust_simulation import JUDGES, REALISTIC, audit_runs, drift_runs, gate_runs, interval_runs
+from benchmarks.trust_simulation import (
+    JUDGES,
+    REALISTIC,
+    audit_runs,
+    confident_error_runs,
+    drift_runs,
+    gate_runs,
+    interval_runs,
+    sitting_runs,
+)
 
 
 @pytest.fixture
@@ -48,3 +57,19 @@ def test_the_corrected_interval_covers_the_truth_and_saves_labels(judge, rng):
     result = interval_runs(judge, 0.0, 60, 400, rng)
     assert result.covered >= 0.93
     assert result.multiple > 1.5
+
+
+@pytest.mark.parametrize("case", [("collapse 2", "review"), ("worsening", "posted"), ("borderline", "late")])
+def test_sittings_keep_the_guarantees_where_pooling_breaks_them(case, rng):
+    found = sitting_runs(*case, 60, rng)
+    assert min(found.covered, found.held) >= 0.9
+    assert max(found.pooled_covered, found.pooled_held) < 0.5
+
+
+def test_steady_traffic_that_is_reviewed_in_sittings_loses_little(rng):
+    found = sitting_runs("steady", "review", 30, rng)
+    assert found.width <= 1.1 * found.pooled_width
+
+
+def test_more_labels_outweigh_one_confident_error(rng):
+    assert confident_error_runs(180, 100, rng) > 0.9 > confident_error_runs(120, 100, rng)

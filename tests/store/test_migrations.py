@@ -1,3 +1,4 @@
+import re
 from contextlib import closing
 
 import pytest
@@ -27,7 +28,8 @@ def details(tx):
     return {
         (name, line.strip(" \t,").replace("DEFAULT '0'", "DEFAULT 0"))
         for name, sql in rows
-        for line in (sql or "").splitlines()
+        # SQLite writes an added column on the line of the one before it.
+        for line in re.split(r"\n|, (?=\w+ [A-Z]{4})", sql or "")
     }
 
 

@@ -124,6 +124,7 @@ def test_the_draw_favours_neither_the_unsure_nor_the_new(server, judge):
 
 def test_among_many_scores_only_a_sample_is_read(server, judge, monkeypatch):
     monkeypatch.setattr(judged, "SCAN", 20)
+    monkeypatch.setattr(judged, "SCAN_FOR_EACH", 0)
     rule = first_rule(server, judge)
     judge_all(server, cases(400, 0.99, True))
     shuffled = sorted(server.scores(), key=lambda score: score["id"])

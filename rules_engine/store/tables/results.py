@@ -124,6 +124,8 @@ class Label(SQLModel, table=True):
     #: The answer that was given when the target was drawn uniformly at random. Only it feeds a guarantee.
     random_passed: bool | None
     created_at: float = real()
+    #: The round of the trace or session that was labelled. Without one, it is the last that began before it.
+    round: int | None = whole(null=True)
 
 
 SCORES = table_of(Score)

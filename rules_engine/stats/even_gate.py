@@ -1,0 +1,114 @@
+"""Certifying a gate from verdicts that were checked more often in some periods than in others.
+
+They are thinned until each period has its fair share, so that the exact tests of `calibrate` apply.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from rules_engine.stats.calibration import Calibration, Checked, calibrate
+from rules_engine.stats.intervals import upper_bound
+from rules_engine.stats.periods import Period, by_period
+
+#: A certificate may leave out periods with few labels or none, up to this share of the scores.
+MOST_LEFT_OUT = 0.1
+#: The chance that the newest labels withhold a certificate from a gate that meets its target.
+_FALSE_ALARM = 0.01
+_FEWEST_RECENT = 4
+
+
+class Dated(NamedTuple):
+    """A checked verdict, with the time of its score."""
+
+    at: float
+    draw: float  # Uniform on [0, 1), and always the same for its target. The lowest survive thinning.
+    checked: Checked
+
+
+class Recent(NamedTuple):
+    """The newest checked verdicts that a gate keeps."""
+
+    since: float
+    labels: int
+    wrong: int
+
+
+@dataclass(frozen=True, slots=True)
+class EvenCalibration:
+    calibration: Calibration  # Its `labels` are those left by thinning.
+    periods: Sequence[Period]  # The ones that it speaks for.
+    worsened: Recent | None  # Set when these verdicts, which miss the target, withheld the certificate.
+
+
+def gate_periods(periods: Sequence[Period]) -> list[Period]:
+    """The periods that a certificate speaks for: from the first label on, without a few sparse ones."""
+    first = next((at for at, period in enumerate(periods) if period.labels), 0)
+    kept = list(periods[first:])
+    scores, labels = sum(period.scores for period in kept), sum(period.labels for period in kept)
+    spare = MOST_LEFT_OUT * scores
+    for period in sorted(kept, key=lambda period: period.density):
+        if period.scores > spare or 2 * period.density >= labels / scores:
+            break
+        kept.remove(period)
+        spare -= period.scores
+    return kept
+
+
+def even_labels(periods: Sequence[Period]) -> float:
+    """How many labels remain when every period is thinned to the density of the sparsest."""
+    return min((period.density for period in periods), default=0) * sum(period.scores for period in periods)
+
+
+def calibrate_evenly(
+    periods: Sequence[Period],
+    dated: Sequence[Dated],
+    judged: Mapping[float, int],
+    *,
+    target_error: float,
+    delta: float = 0.05,
+) -> EvenCalibration:
+    """`calibrate`, for verdicts that are a uniform draw only within each of the periods.
+
+    A confidence of 0 is never kept: an unreliable answer has it, and stays unsure even under a gate of 0.
+    """
+    kept = gate_periods(periods)
+    least = min((period.density for period in kept), default=0)
+    even = [
+        verdict.checked
+        for period, verdicts in zip(kept, by_period(kept, dated, lambda verdict: verdict.at), strict=True)
+        for verdict in sorted(verdicts, key=lambda verdict: verdict.draw)[: round(least * period.scores)]
+    ]
+    usable = [verdict for verdict in even if verdict.confidence > 0]
+    result = replace(calibrate(usable, judged, target_error=target_error, delta=delta), labels=len(even))
+
+    if result.labels_needed:
+        keepable = sum(count for confidence, count in judged.items() if confidence > 0)
+        more = result.labels_needed * (sum(judged.values()) / keepable if keepable else 1)
+        result = replace(result, labels_needed=_labels_to_reach(kept, len(even) + math.ceil(more)))
+    if result.confidence is None or not (worsened := _worsened(dated, result.confidence, target_error)):
+        return EvenCalibration(result, kept, None)
+    curve = tuple(replace(point, certified=False) for point in result.curve)
+    return EvenCalibration(
+        Calibration("error_too_high", None, None, None, len(even), None, curve), kept, worsened
+    )
+
+
+def _labels_to_reach(periods: Sequence[Period], even: int) -> int:
+    """How many more labels, drawn where they are scarcest, leave this many after thinning."""
+    scores = sum(period.scores for period in periods)
+    missing = sum(max(0.0, even * period.scores / scores - period.labels) for period in periods)
+    return max(1, round(missing)) if periods else even
+
+
+def _worsened(dated: Sequence[Dated], gate: float, target: float) -> Recent | None:
+    """The newest verdicts under the gate, if they show an error above the target that older ones dilute."""
+    kept = [verdict for verdict in dated if round(verdict.checked.confidence, 6) >= gate]
+    kept.sort(key=lambda verdict: (-verdict.at, verdict.draw))
+    counts = [_FEWEST_RECENT * 2**step for step in range((len(kept) // _FEWEST_RECENT).bit_length())]
+    for count in counts:
+        wrong = sum(verdict.checked.wrong for verdict in kept[:count])
+        if 1 - upper_bound(count - wrong, count, _FALSE_ALARM / len(counts)) > target:
+            return Recent(kept[count - 1].at, count, wrong)
+    return None
