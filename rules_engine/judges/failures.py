@@ -38,11 +38,11 @@ _RETRY_DELAY = re.compile(rb'"retryDelay":\s*"([\d.]+)s"')
 class Forbidden(ConnectionDown):
     """A 403 that gives no cause. It may be for this text alone, or for every call."""
 
-    def __init__(self, detail: str, key_remedy: str) -> None:
+    def __init__(self, detail: str) -> None:
         self.declined = Declined(f"the host's firewall blocked this text ({detail})")
         super().__init__(
             f"a proxy, a firewall or the host blocks even a harmless question ({detail}). "
-            f"Check baseUrl, the proxy and who may call the host. Or else: {key_remedy}"
+            "Check baseUrl, the proxy, the key, and who may call the host"
         )
 
 
@@ -76,7 +76,7 @@ def classify(
     if "model_not_found" in said:
         return BadRequest(f"the host does not offer this model ({detail}). Check the model's name")
     if status == 403 and not _ABOUT_ACCESS.search(said):
-        return Forbidden(detail, key_remedy)
+        return Forbidden(detail)
     if status == 407:
         return ConnectionDown(f"the proxy wants a user and password ({detail}). Put them in the proxy's URL")
     if status in (401, 403) or (status == 400 and _BAD_KEY.search(said)):

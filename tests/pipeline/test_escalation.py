@@ -8,7 +8,7 @@ from tests.traffic import chat
 @pytest.fixture
 def jev(server, judge):
     """A decision connection that answers with the number that is the span's reply."""
-    judge.decide = lambda state, question: float(state["generation"])
+    judge.decide = lambda state, question: float(state.get("generation", 1))
     return server.connection(judge)
 
 
