@@ -1,8 +1,9 @@
 """What a backfill would take, from a bounded sample of its period. No judge is called."""
 
 import random
+import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -13,6 +14,7 @@ from rules_engine.judges.providers import PROVIDERS, endpoint
 from rules_engine.judges.wire import Tokens
 from rules_engine.pipeline.backfill_picks import Order, Pick, followers, pick
 from rules_engine.pipeline.backfill_runs import check_order
+from rules_engine.pipeline.backfill_twins import call_shares
 from rules_engine.pipeline.material import readable_material
 from rules_engine.pipeline.plan import render_for
 from rules_engine.pipeline.runtime import Runtime
@@ -23,12 +25,15 @@ from rules_engine.rules.target import Target
 from rules_engine.rules.variables import Subject
 from rules_engine.store import backfills, evaluations, scores
 from rules_engine.store.catalog import Catalog
+from rules_engine.store.database import renew_snapshot
 from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.scores import ScoreQuery
 from rules_engine.store.sql import Tx
 
 SAMPLED_SPANS = 2000
 RENDERED_TARGETS = 300
+#: Where targets are huge, those that were rendered in this time stand for the rest.
+RENDERING_SECONDS = 30.0
 
 _RECENT = 200
 _BYTES_PER_TOKEN = 4
@@ -42,7 +47,7 @@ class RuleEstimate:
     name: str
     matched: int
     already_judged: int
-    #: The targets that it would judge, and those that it would skip for want of a variable.
+    #: The targets that it would judge, and those that it would skip for want of a variable or as twins.
     to_judge: int
     to_skip: int
     cost_usd: float | None
@@ -74,11 +79,11 @@ class Estimate:
 
 @dataclass(slots=True)
 class _Load:
-    """One rule's work on the rendered targets. A shared call counts in part."""
+    """One rule's work on the rendered targets. A call that rules or twins share counts in part."""
 
     model: str = ""
-    evaluations: int = 0
-    skipped: int = 0
+    evaluations: float = 0.0
+    skipped: float = 0.0
     calls: float = 0.0
     tokens: float = 0.0
 
@@ -99,7 +104,7 @@ class _Sample:
 
 async def estimate(runtime: Runtime, catalog: Catalog, order: Order) -> Estimate:
     check_order(order, catalog, runtime.clock())
-    sample = await runtime.database.read(_sample, runtime, catalog, order)
+    sample = await runtime.database.search(_sample, runtime, catalog, order)
     rules, escalations = [], []
     for rule_id in dict.fromkeys((*order.rule_ids, *sample.direct)):
         revision, load = catalog.rules[rule_id], sample.direct[rule_id]
@@ -141,40 +146,49 @@ def _sample(tx: Tx, runtime: Runtime, catalog: Catalog, order: Order) -> _Sample
     for one in picked.picks:
         by_target[one.target].append(one)
     chosen = random.Random(0).sample(sorted(by_target), min(len(by_target), RENDERED_TARGETS))
-    sample.exact = whole and len(chosen) == len(by_target)
     sample.span_scale = total / len(places)
-    sample.scale = sample.span_scale * rate * len(by_target) / max(len(chosen), 1)
     sample.matched = dict(picked.matched)
     sample.already_judged = {rule_id: count * rate for rule_id, count in picked.already_judged.items()}
+    rendered, deadline = 0, time.monotonic() + RENDERING_SECONDS
     for target in chosen:
+        if rendered and time.monotonic() >= deadline:
+            break
+        rendered += 1
+        renew_snapshot(tx)
         material = readable_material(tx, target, documents=True)
         subject = material.subject if material else None
-        judging = _add(runtime, catalog, [one.revision for one in by_target[target]], subject, sample.direct)
+        revisions = [each.revision for each in by_target[target]]
+        shares = dict.fromkeys(revisions, 1.0)
+        if subject:
+            shares = call_shares(tx, catalog, order, target, subject, revisions)
+        judging = _add(runtime, catalog, shares, subject, sample.direct)
         below = {
-            revision: None
+            revision: shares[parent]
             for parent in judging
             for revision in followers(catalog, replace(order, rule_ids=[parent.rule.id]), parent.rule.id)
             if subject and revision not in judging and mismatch(revision, subject.spans) is None
         }
-        _add(runtime, catalog, list(below), subject, sample.escalated)
+        _add(runtime, catalog, below, subject, sample.escalated)
+    sample.exact = whole and rendered == len(by_target)
+    sample.scale = sample.span_scale * rate * len(by_target) / max(rendered, 1)
     return sample
 
 
 def _add(
     runtime: Runtime,
     catalog: Catalog,
-    revisions: Sequence[Revision],
+    shares: Mapping[Revision, float],
     subject: Subject | None,
     loads: dict[str, _Load],
 ) -> list[Revision]:
     """Adds one target's calls to the loads, and returns the rules that would ask their judge."""
     calls: dict[object, list[tuple[Revision, Request]]] = defaultdict(list)
-    for revision in revisions:
+    for revision, share in shares.items():
         stored = catalog.connections.get(revision.rule.connection_id)
         request = (
             render_for(revision, subject, stored.connection, runtime).request if subject and stored else None
         )
-        if request is None:
+        if request is None or not share:
             loads[revision.rule.id].skipped += 1
         elif isinstance(request, ChatRequest):
             calls[revision.rule.id].append((revision, request))
@@ -183,11 +197,12 @@ def _add(
             calls[revision.rule.connection_id, request.model, state].append((revision, request))
     for call in calls.values():
         for revision, request in call:
-            load = loads[revision.rule.id]
+            load, share = loads[revision.rule.id], shares[revision]
             load.model = request.model
-            load.evaluations += 1
-            load.calls += 1 / len(call)
-            load.tokens += _size(request, len(call)) / _BYTES_PER_TOKEN
+            load.evaluations += share
+            load.skipped += 1 - share
+            load.calls += share / len(call)
+            load.tokens += share * _size(request, len(call)) / _BYTES_PER_TOKEN
     return [revision for call in calls.values() for revision, _ in call]
 
 

@@ -87,18 +87,21 @@ class _Match:
 
 def pick(tx: Tx, catalog: Catalog, order: Order, rule_ids: Sequence[str], places: Sequence[Place]) -> Picked:
     """A trace or session comes up once, with the first of its spans in the period."""
-    by_ids = spans.by_ids(tx, [(place.trace_id, place.span_id) for place in places])
-    page = [(place, by_ids[ids]) for place in places if (ids := (place.trace_id, place.span_id)) in by_ids]
+    by_ids = {(place.trace_id, place.span_id): place for place in places}
     picker = _Picker(tx, catalog, order)
     by_scope = defaultdict(list)
     for rule_id in rule_ids:
         by_scope[catalog.rules[rule_id].rule.scope].append(catalog.rules[rule_id])
-    for scope, revisions in by_scope.items():
-        if scope == "span":
-            picker.offer(list(picker.span_matches(revisions, page)))
-        else:
-            for matches in picker.whole_matches(revisions, page):
-                picker.offer(matches)
+    # Only a page of spans is in memory at once, however large they are.
+    for stored in spans.in_pages(spans.each_by_ids(tx, by_ids)):
+        page = [(by_ids[each.span.trace_id, each.span.span_id], each) for each in stored]
+        for scope, revisions in by_scope.items():
+            if scope == "span":
+                picker.offer(list(picker.span_matches(revisions, page)))
+            else:
+                for matches in picker.whole_matches(revisions, page):
+                    picker.offer(matches)
+    picker.picked.picks.sort(key=lambda each: each.started_at)
     return picker.picked
 
 

@@ -103,6 +103,13 @@ def sample_places(tx: Tx, start: float, end: float, most: int) -> tuple[list[Pla
     return [Place(*row) for chunk in chosen for row in tx.execute(query.where(_S.id.in_(chunk)))], total
 
 
+def places_of(tx: Tx, trace_id: str, span_id: str, start: float, end: float) -> list[Place]:
+    """The span's place if it is in the period, and otherwise none."""
+    query = select(_S.started_at, _S.id, _S.trace_id, _S.span_id)
+    rows = tx.execute(query.where(_S.trace_id == trace_id, _S.span_id == span_id))
+    return [place for place in (Place(*row) for row in rows) if start <= place.started_at < end]
+
+
 def first_span_ids(tx: Tx, scope: Scope, keys: Iterable[str], start: float) -> set[int]:
     """For each trace or session, the row id of the first of its spans that starts at `start` or later."""
     column = _S.session_id if scope == "session" else _S.trace_id

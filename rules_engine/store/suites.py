@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import delete, func, insert, literal_column, or_, select, tuple_, update
 
-from rules_engine.store import spans
+from rules_engine.store.backfills import Place
 from rules_engine.store.sql import Tx, count, fetch, insert_new
 from rules_engine.store.tables.suites import RESULTS, SAMPLES, TESTS, MonitorRow, ResultRow, SampledRow
 from rules_engine.store.tables.telemetry import SPANS
@@ -83,12 +83,10 @@ def first_start_from(tx: Tx, start: float) -> float | None:
     return first
 
 
-def window_spans(
-    tx: Tx, window: ResultRow, after: tuple[float, int] | None, most: int
-) -> list[spans.StoredSpan]:
+def window_places(tx: Tx, window: ResultRow, after: tuple[float, int] | None, most: int) -> list[Place]:
     """The window's next model calls, by start and id."""
     start, span_id = after or (window.late_from, 0)
-    query = select(_SPAN.trace_id, _SPAN.span_id).where(
+    query = select(_SPAN.started_at, _SPAN.id, _SPAN.trace_id, _SPAN.span_id).where(
         _SPAN.started_at >= start,
         _SPAN.started_at < window.window_end,
         tuple_(_SPAN.started_at, _SPAN.id) > (start, span_id),
@@ -97,11 +95,7 @@ def window_spans(
         or_(_SPAN.started_at + 0 >= window.window_start, _SPAN.id + 0 > window.late_after_id),
         _SPAN.role == "call",
     )
-    ids = [
-        (trace, span) for trace, span in tx.execute(query.order_by(_SPAN.started_at, _SPAN.id).limit(most))
-    ]
-    found = spans.by_ids(tx, ids)
-    return [found[one] for one in ids if one in found]
+    return [Place(*row) for row in tx.execute(query.order_by(_SPAN.started_at, _SPAN.id).limit(most))]
 
 
 def add_samples(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:

@@ -17,7 +17,8 @@ from rules_engine.pipeline.undo import reopen
 from rules_engine.rules.matcher import Matcher
 from rules_engine.rules.sampling import draw
 from rules_engine.rules.target import Target
-from rules_engine.store import evaluations, scores, suites
+from rules_engine.store import evaluations, scores, spans, suites
+from rules_engine.store.backfills import Place
 from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.queue import Priority
 from rules_engine.store.sql import Tx
@@ -120,18 +121,17 @@ class _Run:
 
     def _sample(self) -> Step:
         progress, evaluator = self._progress, self._test.evaluator
-        page = suites.window_spans(self._tx, self._result, progress.after_span, PAGE)
-        matcher = Matcher([one.span for one in page])
-        matches = [page[position].span for position in matcher.matching(self._test.filters, matcher.calls)]
+        page = suites.window_places(self._tx, self._result, progress.after_span, PAGE)
+        matches = self._matching(page)
         rows = [
             {
                 "run_id": self._result.run_id,
                 "draw": int(drawn * 2**53),
                 "target": key,
-                "started_at": span.start_ns / 1e9,
+                "started_at": place.started_at,
             }
-            for span in matches
-            if (drawn := draw(key := Target("span", span.trace_id, span.span_id).key)) < evaluator.fraction
+            for place in matches
+            if (drawn := draw(key := Target("span", place.trace_id, place.span_id).key)) < evaluator.fraction
         ]
         tally = progress.tally
         tally.rows += len(matches)
@@ -139,10 +139,20 @@ class _Run:
         if evaluator.limit is not None:
             tally.sampled = min(tally.sampled, evaluator.limit)
         if page:
-            progress.after_span = (page[-1].span.start_ns / 1e9, page[-1].id)
+            progress.after_span = (page[-1].started_at, page[-1].id)
         else:
             progress.stage = "admitting" if tally.sampled else "counting"
         return Step(self._result, progress, lambda tx: suites.add_samples(tx, rows))
+
+    def _matching(self, places: Sequence[Place]) -> list[Place]:
+        """Those whose spans pass the test's filters. Only a few megabytes of them are in memory at once."""
+        by_ids = {(place.trace_id, place.span_id): place for place in places}
+        matches = []
+        for page in spans.in_pages(spans.each_by_ids(self._tx, by_ids)):
+            matcher = Matcher([stored.span for stored in page])
+            for position in matcher.matching(self._test.filters, matcher.calls):
+                matches.append(by_ids[page[position].span.trace_id, page[position].span.span_id])
+        return matches
 
     def _admit(self) -> Step | None:
         test_id, environ = self._result.test_id, self._runtime.environ
