@@ -13,6 +13,14 @@ _HISTORY_KEYS = ("messages", "contents", "input", "prompt", "prompts", "items")
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
 _CHOICE_LISTS = ("choices", "candidates", "generations")
 _CHOICE_KEYS = ("message", "delta", "finish_reason", "finishReason", "generation_info")
+_BESIDE_CONTENT = ("tool_calls", "reasoning_content", "thinking_blocks")
+_BODY_KEYS = (
+    "usageMetadata",
+    "usage_metadata",
+    "promptFeedback",
+    "inputTextTokenCount",
+    "system_fingerprint",
+)
 # Where a body holds its reply as plain text, and the keys that tell it from a model's own JSON.
 _PLAIN_REPLIES = {
     "response": ("done_reason", "eval_count", "created_at", "usage"),  # Ollama, Workers AI
@@ -60,12 +68,21 @@ def response(value: Any) -> list[Message] | None:
             return [_choice(choice) for choice in choices if _is_choice(choice)] or None
     if is_message(value.get("content")):
         return [_choice(value)]
-    if "content" in value and ("tool_calls" in value or are_parts(value["content"])):
+    if "content" in value and (any(key in value for key in _BESIDE_CONTENT) or are_parts(value["content"])):
         return [message(value, "assistant")]
     for key, signs in _PLAIN_REPLIES.items():
         if isinstance(value.get(key), str) and any(sign in value for sign in signs):
             return [Message("assistant", readable(value[key]))]
-    return response(pick(value, "output", "message", "messages", "replies", "result"))
+    return response(pick(value, "output", "message", "messages", "replies", "result", "response"))
+
+
+def is_providers_body(value: Any) -> bool:
+    """Whether a value has the bookkeeping of a provider's response, which a model's own JSON lacks."""
+    if not isinstance(value, dict):
+        return False
+    counts_tokens = any("token" in key.lower() for key in mapping(value.get("usage")))
+    named = value.get("object") in ("response", "chat.completion")
+    return counts_tokens or named or any(key in value for key in _BODY_KEYS)
 
 
 def streamed_response(text: str) -> list[Message] | None:

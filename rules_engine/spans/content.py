@@ -13,6 +13,10 @@ CUT_SHORT = (
     "the JSON that holds it was cut short or is not valid. "
     "Raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, or the library's own length limit, in the application"
 )
+UNKNOWN_BODY = (
+    "the provider's response holds no reply in a known shape. "
+    "If it has one, give the rule's variableMapping its attribute and a jsonPath"
+)
 
 # How serialised messages begin, unlike a person's or a model's own text.
 _ENVELOPE = re.compile(
@@ -79,6 +83,9 @@ class Content:
             self.output_fault = CUT_SHORT
             return
         replies = bodies.streamed_response(found) if isinstance(found, str) else bodies.response(found)
+        if replies is None and of_model and bodies.is_providers_body(found):
+            self.output_fault = UNKNOWN_BODY
+            return
         if replies is None:
             answer = shapes.pick(found, *_ANSWER_KEYS) if isinstance(found, dict) and not of_model else None
             replies = [Message("assistant", readable(answer if isinstance(answer, str) else value))]

@@ -1,14 +1,17 @@
 """Gathering one span's content from every place and dialect that may hold it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from rules_engine.spans import shapes
 from rules_engine.spans.content import HIDDEN, Content
 from rules_engine.spans.dialects import genai
 from rules_engine.spans.dialects.registry import DIALECTS
 from rules_engine.spans.events import take_events
 from rules_engine.spans.facts import Role
+from rules_engine.spans.inner_json import parse
 from rules_engine.spans.log_record import LogRecord
 from rules_engine.spans.messages import Message
 from rules_engine.spans.recognition import describe, dialects_of
@@ -29,6 +32,11 @@ _CALL_KEYS = (
     ("messages", "response"),
     ("prompt", "completion"),
 )
+_PYTHON_OBJECTS = re.compile(
+    r"\[?\{'(role|messages|choices)': |\[\{'type': '(text|thinking|reasoning)'"
+    r"|\[?(ChatCompletion|ModelResponse|Message|Response)\(id='|\[?(AI|Human|System)Message\(content="
+)
+_NOT_JSON = "the application wrote its messages with Python's str(). Write them with json.dumps() instead"
 
 
 def content_of(span: Span, records: Sequence[LogRecord] = ()) -> Content:
@@ -49,6 +57,10 @@ def content_of(span: Span, records: Sequence[LogRecord] = ()) -> Content:
     if role in ("call", "other"):
         content.inputs = [_as_seen(message) for message in content.inputs]
         content.outputs = [_as_seen(message) for message in content.outputs]
+        if len(content.inputs) == 1 and _PYTHON_OBJECTS.match(content.inputs[0].text):
+            content.inputs, content.input_fault = [], _NOT_JSON
+        if any(_PYTHON_OBJECTS.match(message.text) for message in content.outputs):
+            content.outputs, content.output_fault = [], _NOT_JSON
     return content
 
 
@@ -95,6 +107,12 @@ def _as_seen(message: Message) -> Message:
     """The message without the model's thinking, and without a library's stand-in for hidden text."""
     if message.text in HIDDEN:
         return replace(message, text="", lost=True)
-    if message.role != "assistant" or (text := without_thinking(message.text)) is message.text:
+    if message.role != "assistant":
         return message
-    return replace(message, text=text, thought=True)
+    text = message.text
+    # Some libraries write a reply's parts as JSON, in the place for its text.
+    if text.startswith("[{") and shapes.are_parts(parts := parse(text)):
+        opened = shapes.message({"content": parts}, "assistant")
+        text = opened.text if opened.thought else text
+    text = without_thinking(text)
+    return message if text is message.text else replace(message, text=text, thought=True)

@@ -15,6 +15,7 @@ MOST_NESTED = 4
 """How many levels apart two spans of one call are looked for."""
 
 _SHARED_TIME = 0.8  # of the shorter span; clocks differ, and a stream's spans close in either order
+_END_LENGTH = 100
 _SLACK_NS = 1_000_000
 _PROCESS_KEYS = ("service.name", "service.instance.id", "host.name", "process.pid")
 _RAW_REPLIES = ("output.value", "gen_ai.completion", "mlflow.spanOutputs", "langfuse.observation.output")
@@ -69,18 +70,29 @@ def _inside(inner: Span, outer: Span) -> bool:
 
 
 def _disagree(a: Conversation, b: Conversation) -> bool:
-    if a.query and b.query and _squeezed(a.query) != _squeezed(b.query):
+    if a.query and b.query and _differ(a.query, b.query):
         return True
     if a.reply is None or b.reply is None:
         return False
     names = [call.name for call in a.tool_calls], [call.name for call in b.tool_calls]
     if all(names) and names[0] != names[1]:
         return True
-    return _squeezed(a.reply.text) != _squeezed(b.reply.text)
+    return _differ(a.reply.text, b.reply.text)
+
+
+def _differ(a: str, b: str) -> bool:
+    """Whether two texts differ in more than white space, which libraries put between parts or not."""
+    if a == b:
+        return False
+    # Calls made at once are all compared, and their texts mostly differ near one end.
+    starts = sorted(map(_squeezed, (a[:_END_LENGTH], b[:_END_LENGTH])), key=len)
+    ends = sorted(map(_squeezed, (a[-_END_LENGTH:], b[-_END_LENGTH:])), key=len)
+    return not (
+        starts[1].startswith(starts[0]) and ends[1].endswith(ends[0]) and _squeezed(a) == _squeezed(b)
+    )
 
 
 def _squeezed(text: str) -> str:
-    """The text without white space: libraries join parts with a newline, a space or nothing."""
     return "".join(text.split())
 
 

@@ -86,6 +86,8 @@ REPLIES = {
     "genkit": {"message": {"role": "model", "content": [{"reasoning": DRAFT}, {"text": ANSWER}]}},
     "haystack": {"replies": [assistant([{"reasoning": {"reasoning_text": DRAFT}}, {"text": ANSWER}])]},
     "tag across parts": assistant([text("<thi"), text(f"nk>{DRAFT}</think>"), text(ANSWER)]),
+    "parts as text": assistant(json.dumps([{"type": "thinking", "thinking": DRAFT}, text(ANSWER)])),
+    "no role": {"content": ANSWER, "reasoning_content": DRAFT},
     "only closed": assistant(f"{DRAFT}\n</think>\n{ANSWER}"),
     "cited": assistant([text("It leaves at "), text("nine", citations=[{}]), text(".")]),
     "chunks": CHUNKS,
@@ -197,6 +199,22 @@ def test_spring_ais_unescaped_json_stays_one_text():
 )
 def test_a_models_own_json_stays_whole(own):
     assert read(carried("earliest", REQUEST, own)).source("generation") == own
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (json.dumps({"candidates": [], "promptFeedback": {"blockReason": "SAFETY"}}), "known shape"),
+        (json.dumps({"said": ANSWER, "usage": {"total_tokens": 9}}), "known shape"),
+        (str([{"type": "thinking", "thinking": DRAFT}, text(ANSWER)]), "json.dumps"),
+        ("ChatCompletion(id='chatcmpl-1', choices=[])", "json.dumps"),
+    ],
+)
+def test_a_response_that_cannot_be_opened_is_not_judged_as_the_reply(reply, cause):
+    for carrier in ("earliest", "langfuse", "pipecat", "sentry"):
+        conversation = read(carried(carrier, REQUEST, reply))
+        assert pair(conversation) == (ASKED, None), carrier
+        assert cause in conversation.why_missing("generation"), carrier
 
 
 def test_texts_that_were_apart_stay_apart():

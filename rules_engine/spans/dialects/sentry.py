@@ -59,5 +59,5 @@ DIALECT = Dialect(
     role=role,
     models=models,
     read=read,
-    capture="Set send_default_pii=True, and leave the integration's include_prompts on, in the application",
+    capture="Leave the gen_ai inputs and outputs of data_collection on, or in older SDKs set send_default_pii=True",
 )
