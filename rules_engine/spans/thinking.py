@@ -44,6 +44,7 @@ _CODE_OR_MARKER = re.compile(rf"```.*?```|`[^`\n]*+`|(?P<marker>{_ANY_MARKER})",
 # A marker is only spoken of when it stands in a sentence, or in quotes.
 _SENTENCE_BEFORE = re.compile(r"""(?:[\w,] |["'“‘(])\Z""")
 _SENTENCE_AFTER = re.compile(r""" [a-z]|[.,;:)'"”…<]""")
+_FENCED = re.compile(r"\s*+```(?:think|thinking|thought|reasoning)\n.*?(?:\n```\s*|\Z)", re.I | re.S)
 _HARMONY_TOKENS = re.compile(r"<\|start\|>assistant|<\|(?:end|return)\|>")
 
 
@@ -55,7 +56,9 @@ def without_thinking(text: str) -> str:
     """
     if text.startswith("analysis") and "assistantfinal" in text:  # harmony, without its special tokens
         return text.rpartition("assistantfinal")[2].strip()
-    if not _MARKER.search(text) or parse(text) is not text:
+    if fenced := _FENCED.match(text):
+        text = text[fenced.end() :]
+    if not _MARKER.search(text) or isinstance(parse(text), dict | list):
         return text
     kept: list[str] = []
     start = at = 0

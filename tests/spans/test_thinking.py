@@ -16,6 +16,7 @@ def test_each_spelling_is_taken_out_whether_closed_unclosed_or_only_closed(openi
     "text",
     [
         "<think></think>At nine.",
+        "```thinking\nTen?\n```\n\nAt nine.",
         "<think>a</think><thinking>b</thinking>At nine.",
         "<think>a <think>b</think> c</think>At nine.",
         "<think>an odd ``` fence</think>At nine.",

@@ -59,5 +59,5 @@ DIALECT = Dialect(
     role=role,
     models=models,
     read=read,
-    capture="Leave the gen_ai inputs and outputs of data_collection on, or in older SDKs set send_default_pii=True",
+    capture="Leave gen_ai on in Sentry's data_collection, or in older SDKs set send_default_pii=True",
 )
