@@ -92,7 +92,7 @@ async def rule_stats(
         found, stopped_early = await app.database.search(filtered_series, query, parsed, step)
     else:
         found, stopped_early = await app.database.read(counts.series, rule_id, since, until, step), False
-    unknown = dict.fromkeys(_UNFILTERABLE if parsed else ())
+    unknown: dict[str, Any] = dict.fromkeys(_UNFILTERABLE if parsed else ())
     return Stats(
         rule_id=rule_id,
         start=moment(since),

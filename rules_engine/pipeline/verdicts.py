@@ -38,7 +38,7 @@ def chain_verdicts(
         if (score := found.get(row.id)) and not score.unsure:
             sure[row.target][row.rule_id] = score.would_pass
     waiting = {row.target for row in rows if row.status == "pending"}
-    in_chain = [label for label in labels.of_targets(tx, keys) if label.rule_id in depths]
+    in_chain = labels.standing_on(tx, keys, depths)
     latest = {label.target: label for label in sorted(in_chain, key=lambda label: label.created_at)}
     verdicts = []
     for first in firsts:
