@@ -78,6 +78,9 @@ class Guard:
         if path != "/healthz" and (refused := self._refusal(scope, headers, telemetry)):
             if refused[0] == 401 and _wants_page(scope, headers):
                 return await _to_login(scope)(scope, receive, send)
+            if telemetry:
+                sender = (scope.get("client") or [""])[0]
+                scope["app"].state.pipeline.ingest.refusals.note("http", "unauthorized", sender, refused[1])
             response: Response = otlp_http.failure(headers, *refused) if telemetry else failure(*refused)
             if refused[0] == 401:
                 response.headers["WWW-Authenticate"] = "Bearer"

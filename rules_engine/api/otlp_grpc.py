@@ -1,60 +1,144 @@
 """The OTLP/gRPC receiver. Messages stay bytes, so they get the same decoder and limits as over HTTP."""
 
+import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
 
 import grpc
 
 from rules_engine.api.access import NEEDS_KEY, Access
-from rules_engine.api.otlp_http import NOT_STORED
-from rules_engine.errors import Invalid, SpanjudgeError, TooLarge
-from rules_engine.pipeline.ingest import Ingest
+from rules_engine.api.otlp_http import BODY_SECONDS, NOT_STORED
+from rules_engine.errors import Invalid, SpanjudgeError, TooLarge, Unavailable
+from rules_engine.pipeline.ingest import OVERLOADED, Ingest
+from rules_engine.pipeline.ingest_refusals import Reason
 from rules_engine.spans.compression import MAX_BODY_BYTES
-from rules_engine.spans.otlp import logs_response, trace_response
+from rules_engine.spans.otlp import response_body
+from rules_engine.spans.otlp_outline import LOGS, TRACES, Signal
 
 log = logging.getLogger(__name__)
 
+#: A message's size is not known until it has been read, so only this many are read at once.
+MAX_READING = 3
+#: Calls that wait for their turn to be read. gRPC's own limit answers with a code that is not retried.
+MAX_WAITING = 256
+#: How long a message may take to come while other calls wait.
+TURN_SECONDS = 5.0
+
 _SERVICE = "opentelemetry.proto.collector.{}.v1.{}Service"
-_CODES = {Invalid: grpc.StatusCode.INVALID_ARGUMENT, TooLarge: grpc.StatusCode.RESOURCE_EXHAUSTED}
+_SIGNALS = {"trace": TRACES, "logs": LOGS, "metrics": None}
+_REASONS: dict[type, Reason] = {Invalid: "invalid", TooLarge: "too_large"}
+_CODES = {
+    "invalid": grpc.StatusCode.INVALID_ARGUMENT,
+    "too_large": grpc.StatusCode.RESOURCE_EXHAUSTED,
+    "unauthorized": grpc.StatusCode.UNAUTHENTICATED,
+    "unavailable": grpc.StatusCode.UNAVAILABLE,
+}
+#: gRPC does not say how a message was compressed. No export request starts with either byte.
+_COMPRESSIONS = {b"\x1f": "gzip", b"\x78": "deflate"}
+_OPTIONS = [
+    ("grpc.max_receive_message_length", MAX_BODY_BYTES),
+    # By default gRPC shares a port that is taken, and the two servers then split the traffic unawares.
+    ("grpc.so_reuseport", 0),
+    # A call that waits may send this much. Probing the bandwidth would raise it to whole messages.
+    ("grpc.http2.lookahead_bytes", 256 << 10),
+    ("grpc.http2.bdp_probe", 0),
+    # Messages are inflated by `Ingest`, off the event loop and within its budget.
+    ("grpc.per_message_decompression", 0),
+]
 _GRACE_SECONDS = 5
+
+
+class _Receiver:
+    def __init__(self, ingest: Ingest, access: Access) -> None:
+        self._ingest = ingest
+        self._access = access
+        self._reading = asyncio.Semaphore(MAX_READING)
+        self._unread = 0
+
+    async def export(self, signal: Signal | None, _messages: Any, context: Any) -> bytes:
+        """Answers one call. With no signal, the message is accepted and dropped unread."""
+        ingest = self._ingest
+
+        async def refuse(reason: Reason, message: str) -> bytes:
+            ingest.refusals.note("grpc", reason, context.peer(), message)
+            await context.abort(_CODES[reason], message)
+            return b""
+
+        metadata = {
+            key: value for key, value in context.invocation_metadata() or () if isinstance(value, str)
+        }
+        if not self._access.allows(metadata, telemetry=True):
+            return await refuse("unauthorized", NEEDS_KEY)
+        if signal is None:
+            return b""
+        try:
+            with ingest.holding() as claim:
+                sent = await self._read(context)
+                claim(len(sent))
+                body = await ingest.inflated(sent, _COMPRESSIONS.get(sent[:1], ""), claim)
+                batch = await ingest.receive(body, "protobuf", signal)
+        except SpanjudgeError as error:
+            refusal = _REASONS.get(type(error), "unavailable"), str(error)
+        except Exception:
+            log.exception("An export request could not be stored")
+            refusal = "unavailable", NOT_STORED
+        else:
+            if batch.faults:
+                ingest.refusals.note("grpc", "partial", context.peer(), batch.message)
+            return response_body(batch, "protobuf", signal)
+        sent = body = b""  # The abort's traceback keeps this frame until the next collection.
+        return await refuse(*refusal)
+
+    async def _read(self, context: Any) -> bytes:
+        if self._unread >= MAX_READING + MAX_WAITING:
+            raise Unavailable(OVERLOADED)
+        self._unread += 1
+        try:
+            async with self._reading:
+                self._ingest.check_room()
+                message = await self._read_in_time(context)
+        finally:
+            self._unread -= 1
+        if isinstance(message, bytes):
+            return message
+        # gRPC has ended the call, and does not tell the server why.
+        if (left := context.time_remaining()) is not None and left < 0.1:
+            raise Unavailable("The sender's time ran out before its message was read.")
+        raise TooLarge(
+            f"The message is larger than {MAX_BODY_BYTES >> 20} MiB, or its sender left while it came."
+        )
+
+    async def _read_in_time(self, context: Any) -> Any:
+        """A sender that stalls loses its turn, and sooner if others wait for one."""
+        reading, waited = asyncio.ensure_future(context.read()), 0.0
+        try:
+            while not (await asyncio.wait([reading], timeout=TURN_SECONDS))[0]:
+                waited += TURN_SECONDS
+                if waited >= BODY_SECONDS or self._unread > MAX_READING:
+                    raise Unavailable(
+                        f"The message took more than {waited:g} s to come. Send smaller batches."
+                    )
+            return reading.result()
+        finally:
+            reading.cancel()
 
 
 @asynccontextmanager
 async def serving_grpc(ingest: Ingest, access: Access, address: str) -> AsyncIterator[int]:
     """Gives the port. Raises `Invalid` if it cannot be had."""
-
-    async def traces(body: bytes) -> bytes:
-        return trace_response(await ingest.traces(body, "protobuf"), "protobuf")
-
-    async def logs(body: bytes) -> bytes:
-        return logs_response(await ingest.logs(body, "protobuf"), "protobuf")
-
-    def service(signal: str, export: Callable[[bytes], Awaitable[bytes]]) -> grpc.GenericRpcHandler:
-        async def handle(body: bytes, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
-            metadata = {
-                key: value for key, value in context.invocation_metadata() or () if isinstance(value, str)
-            }
-            if not access.allows(metadata, telemetry=True):
-                await context.abort(grpc.StatusCode.UNAUTHENTICATED, NEEDS_KEY)
-            try:
-                with ingest.holding() as claim:
-                    claim(len(body))
-                    return await export(body)
-            except SpanjudgeError as error:
-                await context.abort(_CODES.get(type(error), grpc.StatusCode.UNAVAILABLE), str(error))
-            except Exception:
-                log.exception("An export request could not be stored")
-                await context.abort(grpc.StatusCode.UNAVAILABLE, NOT_STORED)
-
-        name = _SERVICE.format(signal, signal.title())
-        return grpc.method_handlers_generic_handler(
-            name, {"Export": grpc.unary_unary_rpc_method_handler(handle)}
+    receiver = _Receiver(ingest, access)
+    # A stream of one message is the same on the wire as a unary call, but its handler runs before it is read.
+    handlers = [
+        grpc.method_handlers_generic_handler(
+            _SERVICE.format(name, name.title()),
+            {"Export": grpc.stream_unary_rpc_method_handler(partial(receiver.export, signal))},
         )
-
-    # By default gRPC shares a port that is taken, and the two servers then split the traffic unawares.
-    options = [("grpc.max_receive_message_length", MAX_BODY_BYTES), ("grpc.so_reuseport", 0)]
-    server = grpc.aio.server(handlers=[service("trace", traces), service("logs", logs)], options=options)
+        for name, signal in _SIGNALS.items()
+    ]
+    server = grpc.aio.server(handlers=handlers, options=_OPTIONS)
     try:
         port = server.add_insecure_port(address)
     except RuntimeError:

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -30,6 +31,11 @@ from rules_engine.suites import monitor
 log = logging.getLogger(__name__)
 
 _REQUEST_GRACE_SECONDS = 5
+#: Longer than senders and proxies keep an idle connection, so that none is closed just as it is used again.
+#: The SDKs export every 5 or 60 seconds, Go's client keeps one for 90, and Google's load balancer for 600.
+_IDLE_CONNECTION_SECONDS = 620
+#: How long a busy thread may keep the event loop waiting, each time that the loop needs the interpreter.
+_SWITCH_SECONDS = 0.001
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +86,7 @@ async def serving(
             log_config=None,
             access_log=False,
             server_header=False,
+            timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
             timeout_graceful_shutdown=_REQUEST_GRACE_SECONDS,
         )
         http = _Uvicorn(config)
@@ -109,6 +116,7 @@ def run(settings: Settings, main: Callable[[Server], Coroutine[Any, Any, None]])
             gc.freeze()
             gc.set_threshold(20_000)
             gc.enable()
+            sys.setswitchinterval(_SWITCH_SECONDS)
             task = asyncio.create_task(main(server))
             task.add_done_callback(lambda _: stop.set())
             await stop.wait()
@@ -116,8 +124,15 @@ def run(settings: Settings, main: Callable[[Server], Coroutine[Any, Any, None]])
                 task.result()
             task.cancel()
 
-    with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
+    with asyncio.Runner(loop_factory=loop_factory(settings)) as runner:
         runner.run(serve())
+
+
+def loop_factory(settings: Settings) -> Callable[[], asyncio.AbstractEventLoop] | None:
+    """The fastest event loop that works with the database."""
+    if sys.platform == "win32" and is_postgres_url(settings.database):
+        return asyncio.SelectorEventLoop  # psycopg refuses Windows's default loop.
+    return uvicorn.Config("", log_config=None).get_loop_factory()
 
 
 def _check(settings: Settings, access: Access) -> None:

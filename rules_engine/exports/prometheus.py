@@ -1,4 +1,4 @@
-"""The metrics. All are read from the database, so they outlast a restart and every node gives the same."""
+"""The metrics. All but the receivers' are read from the database, so every node gives the same."""
 
 import asyncio
 from collections import defaultdict
@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from rules_engine.pipeline.ingest_refusals import Refusals
 from rules_engine.pipeline.runtime import DAY, Runtime
 from rules_engine.store import evaluations, meters, outbox
 from rules_engine.store.counts import HOUR, Counts
@@ -30,8 +31,9 @@ _FOR_RATES = ("scored", "declined", "passed", "not_passed")
 class Scraper:
     """Takes one reading at a time, so that scrapes never hold more than one of the database's readers."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, refusals: Refusals) -> None:
         self._runtime = runtime
+        self._refusals = refusals
         self._turn = asyncio.Lock()
         self._costs: dict[str, float] = {}
 
@@ -42,7 +44,20 @@ class Scraper:
     def _read(self, tx: Tx) -> bytes:
         registry = CollectorRegistry()
         registry.register(_Reading(tx, self._runtime, self._costs))
+        registry.register(_RefusalsReading(self._refusals))
         return generate_latest(registry)
+
+
+class _RefusalsReading(Collector):
+    def __init__(self, refusals: Refusals) -> None:
+        self._refusals = refusals
+
+    def collect(self) -> Iterator[Metric]:
+        text = "Export requests that this node refused, in whole or in part, since it started."
+        refused = _counter("ingest_refused_requests", text, "transport", "reason")
+        for labels, count in self._refusals.counts.items():
+            refused.add_metric(labels, count)
+        yield refused
 
 
 class _Reading(Collector):

@@ -1,37 +1,73 @@
 """Receiving: from the bytes of an export request to spans on disk, admitted in the same transaction."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import traceback
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from rules_engine.errors import Unavailable
+from rules_engine.errors import SpanjudgeError, TooLarge, Unavailable
 from rules_engine.pipeline.admit import Admissions
+from rules_engine.pipeline.ingest_budget import DecodingBudget
+from rules_engine.pipeline.ingest_refusals import Refusals
 from rules_engine.pipeline.runtime import Runtime
-from rules_engine.spans.compression import MAX_BODY_BYTES
+from rules_engine.spans.compression import MAX_BODY_BYTES, inflate
 from rules_engine.spans.log_record import LogRecord
-from rules_engine.spans.otlp import Batch, Encoding, decode_logs, decode_traces
+from rules_engine.spans.otlp import Batch, decode_logs, decode_pieces, decode_traces
+from rules_engine.spans.otlp_outline import TRACES, Encoding, Faults, Signal
+from rules_engine.spans.otlp_pieces import Pieces, decoded_size
 from rules_engine.spans.span import Span
 from rules_engine.store import evaluations, spans
 from rules_engine.store.batcher import Batcher
 from rules_engine.store.sql import Tx
 
 _T = TypeVar("_T")
-_Received = tuple[Sequence[Span], list[tuple[Any, ...]]]
+_Rows = list[tuple[Any, ...]]
+_Received = tuple[Sequence[Span], _Rows]
 
-#: Requests that are being read or stored may hold this much between them.
+OVERLOADED = "The server is overloaded. Send the request again shortly."
+#: The bodies of the requests that are being read or stored may hold this much between them.
 MAX_BYTES_IN_HAND = 3 * MAX_BODY_BYTES
-#: A larger body is decoded in a thread. A smaller one takes less time than the switch would cost.
-_INLINE_BYTES: dict[Encoding, int] = {"protobuf": 4 << 20, "json": 256 << 10}
+#: What the requests that are decoded whole may take between them, by their estimates.
+MAX_DECODED_BYTES = 128 << 20
+#: A request is decoded whole up to this size, and this estimate. A larger one is decoded in pieces.
+_WHOLE_BYTES, _WHOLE_DECODED_BYTES = 4 << 20, 32 << 20
+#: Up to this estimate, decoding takes less time than the switch to a thread would cost.
+_INLINE_DECODED_BYTES = 256 << 10
+#: The same for inflating, by the size that it gives.
+_INLINE_INFLATED_BYTES = 64 << 10
+#: What a waiting request costs besides its body, so that small ones cannot pile up without bound.
+_REQUEST_BYTES = 32 << 10
+#: Pending evaluations are written after this many spans, so that they do not pile up in memory.
+_ADMITTED_TOGETHER = 8192
 
 
 class Ingest:
+    """Stores export requests, in memory that is bounded whatever they hold.
+
+    Bodies share one budget, and past it a request is refused. Small requests are decoded whole under a
+    second budget, for which they wait. Large ones take turns, and only one piece is decoded at a time.
+    """
+
     def __init__(self, runtime: Runtime) -> None:
+        self.refusals = Refusals()
         self._runtime = runtime
         self._bytes_in_hand = 0
-        self._commits: Batcher[_Received, None] = Batcher(
-            lambda batch: runtime.database.write(self._store, batch)
+        self._decoding = DecodingBudget(MAX_DECODED_BYTES)
+        self._inflating, self._in_pieces = asyncio.Lock(), asyncio.Lock()
+        # A thread for each kind of work, so that a small request never waits behind a large one.
+        self._inflater, self._decoder, self._cutter = (
+            ThreadPoolExecutor(1, name) for name in ("inflate", "decode", "cut")
         )
+        self._commits: Batcher[_Received, None] = Batcher(
+            lambda batch: runtime.database.write(self._store_together, batch)
+        )
+
+    def check_room(self) -> None:
+        """Raises `Unavailable` unless a body of the largest size would fit."""
+        if self._bytes_in_hand > MAX_BYTES_IN_HAND * 2 // 3:
+            raise Unavailable(OVERLOADED)
 
     @contextmanager
     def holding(self) -> Iterator[Callable[[int], None]]:
@@ -41,62 +77,124 @@ class Ingest:
         def claim(size: int) -> None:
             nonlocal held
             if self._bytes_in_hand + size > MAX_BYTES_IN_HAND:
-                raise Unavailable("The server is overloaded. Send the request again shortly.")
+                raise Unavailable(OVERLOADED)
             held += size
             self._bytes_in_hand += size
 
         try:
             yield claim
+        except SpanjudgeError as error:
+            # The error and the future that raised it refer to each other, and would keep the body in memory.
+            traceback.clear_frames(error.__traceback__)
+            raise
         finally:
             self._bytes_in_hand -= held
 
+    async def inflated(self, sent: bytes, content_encoding: str, claim: Callable[[int], None]) -> bytes:
+        """The body without its compression. `claim` holds `sent` already, and is given the rest."""
+        body = sent if content_encoding in ("", "identity") else None
+        if body is None and len(sent) <= _INLINE_INFLATED_BYTES:
+            with suppress(TooLarge):
+                body = inflate(sent, content_encoding, _INLINE_INFLATED_BYTES)
+        if body is None:
+            async with self._inflating:  # Or several bodies could be there before any is claimed.
+                self.check_room()
+                body = await _to_its_end(_in_thread(self._inflater, inflate, sent, content_encoding))
+        claim(_REQUEST_BYTES + (0 if body is sent else len(body)))
+        return body
+
     async def traces(self, body: bytes, encoding: Encoding) -> Batch[Span]:
-        """Returns once the spans are on disk. `body` is already inflated."""
+        return await self.receive(body, encoding, TRACES)
 
-        def prepare() -> tuple[Batch[Span], list[tuple[Any, ...]]]:
-            batch = decode_traces(body, encoding)
-            return batch, spans.rows_of(batch.items)
-
-        batch, rows = await _decoded(prepare, body, encoding)
-        if rows:
-            stored = self._commits.submit((batch.items, rows))
-            try:
-                await asyncio.shield(stored)
-            except asyncio.CancelledError:  # The sender has left, but its spans hold memory until stored.
-                await asyncio.wait([stored])
-                raise
-        return batch
-
-    async def logs(self, body: bytes, encoding: Encoding) -> Batch[LogRecord]:
-        batch = await _decoded(lambda: decode_logs(body, encoding), body, encoding)
-        if batch.items:
-            await self._runtime.database.write(self._store_logs, batch.items)
+    async def receive(self, body: bytes, encoding: Encoding, signal: Signal) -> Batch[Any]:
+        """Returns once the items are on disk. The batch of a large request has only its faults."""
+        batch = None
+        if len(body) <= _WHOLE_BYTES and (size := decoded_size(body, encoding)) <= _WHOLE_DECODED_BYTES:
+            async with self._decoding.holding(size):
+                batch = await _to_its_end(self._receive_whole(body, encoding, signal, size))
+        if batch is None:
+            async with self._in_pieces:
+                batch = await _to_its_end(self._receive_in_pieces(body, encoding, signal))
         return batch
 
     async def idle(self) -> None:
-        await self._commits.idle()
+        async with self._in_pieces, self._decoding.holding(MAX_DECODED_BYTES):
+            await self._commits.idle()
 
-    def _store(self, tx: Tx, requests: list[_Received]) -> list[None]:
+    async def _receive_whole(
+        self, body: bytes, encoding: Encoding, signal: Signal, size: int
+    ) -> Batch[Any] | None:
+        """None if the copies of its resources make the request larger than `size`."""
+
+        def decode() -> tuple[Batch[Any] | None, _Rows]:
+            if signal is not TRACES:
+                return decode_logs(body, encoding), []
+            batch = decode_traces(body, encoding)
+            return (batch, spans.rows_of(batch.items)) if batch.repeated_bytes <= size else (None, [])
+
+        batch, rows = decode() if size <= _INLINE_DECODED_BYTES else await _in_thread(self._decoder, decode)
+        if batch and rows:
+            await self._commits.submit((batch.items, rows))
+        elif batch and batch.items:
+            await self._runtime.database.write(self._store_logs, [batch.items])
+        return batch
+
+    async def _receive_in_pieces(self, body: bytes, encoding: Encoding, signal: Signal) -> Batch[Any]:
+        pieces = await _in_thread(self._cutter, Pieces, body, encoding, signal)
+
+        def store(tx: Tx) -> Batch[Any]:
+            """In one transaction, so that no span is judged before the rest of its request is there."""
+            faults = Faults()
+            decoded = filter(None, decode_pieces(pieces, faults))
+            if signal is TRACES:
+                self._store_spans(tx, ((items, spans.rows_of(items)) for items in decoded))
+            else:
+                self._store_logs(tx, decoded)
+            return Batch([], faults)
+
+        return await self._runtime.database.write(store)
+
+    def _store_together(self, tx: Tx, requests: list[_Received]) -> list[None]:
+        received = [span for items, _ in requests for span in items]
+        self._store_spans(tx, [(received, [row for _, rows in requests for row in rows])])
+        return [None] * len(requests)
+
+    def _store_spans(self, tx: Tx, batches: Iterable[_Received]) -> None:
         runtime = self._runtime
         catalog, now = runtime.catalogs.load(tx), runtime.clock()
-        new = spans.add(tx, [row for _, rows in requests for row in rows], now)
-        fresh: dict[spans.SpanIds, Span] = {}
-        for received, _ in requests:
+        admissions, offered = Admissions(tx, runtime.queue, now), 0
+        for received, rows in batches:
+            new = spans.add(tx, rows, now)
+            fresh: dict[spans.SpanIds, Span] = {}
             for span in received:
                 if (ids := (span.trace_id, span.span_id)) in new:
                     fresh.setdefault(ids, span)
-        if fresh and catalog.first_stage:
-            admissions = Admissions(tx, runtime.queue, now)
-            admissions.offer_spans(catalog.first_stage, list(fresh.values()))
+            if fresh and catalog.first_stage:
+                admissions.offer_spans(catalog.first_stage, list(fresh.values()))
+                offered += len(fresh)
+            if offered >= _ADMITTED_TOGETHER:
+                admissions.write()
+                admissions, offered = Admissions(tx, runtime.queue, now), 0
+        if offered:
             admissions.write()
-        return [None] * len(requests)
 
-    def _store_logs(self, tx: Tx, records: Sequence[LogRecord]) -> None:
-        now = self._runtime.clock()
-        spans.add_logs(tx, records, now)
-        targets = {record.trace_id + record.span_id for record in records}
+    def _store_logs(self, tx: Tx, batches: Iterable[Sequence[LogRecord]]) -> None:
+        now, targets = self._runtime.clock(), set()
+        for records in batches:
+            spans.add_logs(tx, records, now)
+            targets |= {record.trace_id + record.span_id for record in records}
         self._runtime.queue.put(tx, evaluations.wake_targets(tx, targets, now))
 
 
-async def _decoded(decode: Callable[[], _T], body: bytes, encoding: Encoding) -> _T:
-    return decode() if len(body) <= _INLINE_BYTES[encoding] else await asyncio.to_thread(decode)
+def _in_thread(thread: ThreadPoolExecutor, work: Callable[..., _T], *args: Any) -> Awaitable[_T]:
+    return asyncio.get_running_loop().run_in_executor(thread, work, *args)
+
+
+async def _to_its_end(work: Awaitable[_T]) -> _T:
+    """Waits for the work even when the sender has left, because it holds its memory until it ends."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.wait([task])
+        raise

@@ -6,6 +6,12 @@ MAX_ITEMS = 200_000
 MAX_REPEATED_BYTES = 512 * 1024 * 1024
 """A request's resources and scopes, counted once for each span, because each is stored with its own copy."""
 
+MAX_DECODED_ITEM_BYTES = 160 * 1024 * 1024
+"""The structure of one span, log record, resource or scope: 600,000 attributes, or 3 million numbers."""
+
+MAX_JSON_VALUES = 10_000_000
+"""Objects, arrays and their members in a JSON body. 64 MiB of the shortest attributes hold 9 million."""
+
 MAX_ATTRIBUTES = 100_000
 """Attributes on one span. The SDKs' default is 128, and indexed dialects use about three a message."""
 

@@ -7,11 +7,14 @@ from functools import cache
 from typing import Any
 
 import orjson
+from google.protobuf.message_factory import GetMessageClass
 
 from rules_engine.errors import Invalid, TooLarge
 from rules_engine.spans.limits import MAX_VALUE_DEPTH
 from rules_engine.spans.text import clean_text
 from rules_engine.spans.wire import replace_bad_utf8
+
+TOO_DEEP = "the JSON body is nested hundreds of levels deep"
 
 _Convert = Callable[[Any, int], Any]
 _ID_BYTES = {"trace_id": 16, "span_id": 8, "parent_span_id": 8}
@@ -21,37 +24,34 @@ class Malformed(ValueError):
     """One span or record cannot be read. The rest of its request can."""
 
 
-def load(body: bytes) -> dict[str, Any]:
+def parse(text: bytes) -> Any:
     try:
-        document = orjson.loads(body)
+        return orjson.loads(text)
     except orjson.JSONDecodeError:  # orjson refuses half an emoji, which must not sink a batch
         try:
-            document = json.loads(replace_bad_utf8(body).removeprefix("\ufeff"))
+            return json.loads(replace_bad_utf8(text).removeprefix("\ufeff"))
         except RecursionError:
-            raise TooLarge("the JSON body is nested about 1,000 levels deep or more") from None
+            raise TooLarge(TOO_DEEP) from None
         except ValueError as error:
             raise Invalid("", f"the body is not valid JSON: {error}") from None
-    if not isinstance(document, dict):
-        raise Invalid("", "the body is not a JSON object")
-    return document
 
 
-def members(parent: Any, field: Any) -> list[Any]:
-    """The array in one of a request's own fields, under either spelling of its name."""
-    if not isinstance(parent, dict):
-        raise Invalid("", f"what should hold {field.json_name} is not a JSON object")
-    found = parent.get(field.json_name, parent.get(field.name))
-    if found is not None and not isinstance(found, list):
-        raise Invalid("", f"{field.json_name} is not a JSON array")
-    return found or []
+def message(value: Any, descriptor: Any, depth: int = 0) -> Any:
+    """A JSON object as a protobuf message. `depth` counts the arrays and maps around it."""
+    return GetMessageClass(descriptor)(**fields(value, descriptor, depth))
+
+
+def is_nesting(descriptor: Any) -> bool:
+    """Whether this kind of message is a level of an attribute's value."""
+    return descriptor.name in ("ArrayValue", "KeyValueList")
 
 
 def fields(value: Any, descriptor: Any, depth: int = 0) -> dict[str, Any]:
     """A JSON object as keyword arguments for its protobuf class. Unknown keys and nulls are ignored."""
-    if not isinstance(value, dict):
-        raise Malformed(f"a {descriptor.name} is not a JSON object")
     if depth > MAX_VALUE_DEPTH:
         raise Malformed(f"a value is nested more than {MAX_VALUE_DEPTH} levels deep")
+    if not isinstance(value, dict):
+        raise Malformed(f"a {descriptor.name} is not a JSON object")
     plan = _plan(descriptor)
     result = {}
     for key, item in value.items():
@@ -80,7 +80,7 @@ def _converter(field: Any) -> tuple[_Convert, str]:
     match field.type:
         case field.TYPE_MESSAGE:
             inner = field.message_type
-            step = int(inner.name in ("ArrayValue", "KeyValueList"))
+            step = is_nesting(inner)
             return lambda value, depth: fields(value, inner, depth + step), "an object"
         case field.TYPE_STRING:
             return lambda value, _: clean_text(_exactly(str, value)), "a string"

@@ -1,16 +1,21 @@
-"""Protobuf's wire format, for framing a stored span and for saving what is sound in a damaged request."""
+"""Protobuf's wire format, for framing a span, cutting a request and saving what is sound in a damaged one."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
-from google.protobuf.unknown_fields import UnknownFieldSet
 
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
-_PARSER_DEPTH = 100
+from rules_engine.spans.limits import MAX_VALUE_DEPTH
+
+Bytes = bytes | memoryview
+
+DELIMITED = 2
+PARSER_DEPTH = 100
+DAMAGED = f"the protobuf is damaged, or a value is nested more than {MAX_VALUE_DEPTH} levels deep"
+_VARINT = 0
+_FIXED_SIZES = {1: 8, 5: 4}
 _SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]")
 
 
@@ -22,68 +27,71 @@ def varint(number: int) -> bytes:
     return bytes((number & 0x7F | 0x80,)) + varint(number >> 7)
 
 
-def delimited(field: int, data: bytes) -> bytes:
-    return varint(field << 3 | _DELIMITED) + varint(len(data)) + data
+def header(field: int, size: int) -> bytes:
+    """What comes before a string or a message of this size."""
+    return varint(field << 3 | DELIMITED) + varint(size)
 
 
-def children(data: bytes, field: int) -> Iterator[bytes]:
-    """The unparsed messages in one field of a message. Raises DecodeError if its own framing is broken."""
-    return (value for number, kind, value in _fields(data) if number == field and kind == _DELIMITED)
+def delimited(field: int, data: Bytes) -> bytes:
+    return header(field, len(data)) + data
 
 
-def delimited_fields(data: bytes, start: int, end: int) -> Iterator[tuple[int, int, int]]:
-    """Each field's number, start and end, one at a time and with no copy. It stops at any other kind."""
-    while start < end:
-        tag, start = _read_varint(data, start)
-        size, start = _read_varint(data, start)
-        if tag & 7 != _DELIMITED or start + size > end:
-            return
-        yield tag >> 3, start, start + size
-        start += size
+def children(data: Bytes, field: int) -> Iterator[Bytes]:
+    """The unparsed messages in one field of a message."""
+    return (value for number, kind, value in fields(data) if number == field and kind == DELIMITED)
 
 
-def _read_varint(data: bytes, at: int) -> tuple[int, int]:
+def fields(data: Bytes) -> Iterator[tuple[int, int, Bytes]]:
+    """Each field's number, wire type and bytes, with no copy. Raises DecodeError if the framing is broken."""
+    view, at, length = memoryview(data), 0, len(data)
+    while at < length:
+        tag, start = _read_varint(view, at)
+        if (kind := tag & 7) == DELIMITED:
+            size, start = _read_varint(view, start)
+            at = start + size
+        elif kind == _VARINT:
+            at = _read_varint(view, start)[1]
+        else:
+            at = start + _FIXED_SIZES.get(kind, length)
+        if at > length or tag < 8:
+            raise DecodeError
+        yield tag >> 3, kind, view[start:at]
+
+
+def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
+    if at < len(data) and (number := data[at]) < 0x80:
+        return number, at + 1
     number = 0
     for index, byte in enumerate(data[at : at + 10]):
         number |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
             return number, at + index + 1
-    return 0, len(data) + 1
+    raise DecodeError
 
 
-def replace_bad_utf8(data: bytes) -> str:
+def replace_bad_utf8(data: Bytes) -> str:
     """Decode text, with one U+FFFD for each half emoji and each other invalid sequence."""
     return _SURROGATE.sub("\ufffd".encode(), data).decode(errors="replace")
 
 
-def repair(data: bytes, descriptor: Any, depth: int = 0) -> bytes:
+def repair(data: Bytes, descriptor: Any, depth: int = 0) -> Bytes:
     """The same message with valid UTF-8 in every string. Raises DecodeError for any other damage."""
     try:
-        GetMessageClass(descriptor).FromString(data)
+        GetMessageClass(descriptor).FromString(bytes(data))
     except DecodeError:
-        if depth > _PARSER_DEPTH:
+        if depth > PARSER_DEPTH:
             raise
     else:
         return data
-    pieces = []
-    for number, kind, value in _fields(data):
+    repaired = bytearray()
+    for number, kind, value in fields(data):
         field = descriptor.fields_by_number.get(number)
         if field is None:
             continue
-        if kind == _DELIMITED:
-            if field.type == field.TYPE_STRING:
-                value = replace_bad_utf8(value).encode()
-            elif field.type == field.TYPE_MESSAGE:
-                value = repair(value, field.message_type, depth + 1)
-            pieces.append(delimited(number, value))
-        elif kind == _VARINT:
-            pieces.append(varint(number << 3) + varint(value))
-        elif kind in (_FIXED64, _FIXED32):
-            pieces.append(varint(number << 3 | kind) + value.to_bytes(8 if kind == _FIXED64 else 4, "little"))
-    return b"".join(pieces)
-
-
-def _fields(data: bytes) -> Iterator[tuple[int, int, Any]]:
-    # To a message with no fields every field is unknown, so the parser splits them without looking inside.
-    fields: Any = UnknownFieldSet(Empty.FromString(data))
-    return ((field.field_number, field.wire_type, field.data) for field in fields)
+        if kind == DELIMITED and field.type == field.TYPE_STRING:
+            value = replace_bad_utf8(value).encode()
+        elif kind == DELIMITED and field.type == field.TYPE_MESSAGE:
+            value = repair(value, field.message_type, depth + 1)
+        repaired += header(number, len(value)) if kind == DELIMITED else varint(number << 3 | kind)
+        repaired += value
+    return bytes(repaired)

@@ -9,16 +9,18 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
 from rules_engine.errors import Invalid, TooLarge
-from rules_engine.spans import otlp
+from rules_engine.spans import otlp, otlp_outline
 from rules_engine.spans.limits import MAX_VALUE_DEPTH
 from rules_engine.spans.otlp import (
     Batch,
     decode_logs,
+    decode_pieces,
     decode_traces,
-    logs_response,
+    response_body,
     status_body,
-    trace_response,
 )
+from rules_engine.spans.otlp_outline import LOGS, TRACES, Faults
+from rules_engine.spans.otlp_pieces import Pieces
 from rules_engine.spans.reading import read
 from rules_engine.spans.span import Span
 from rules_engine.spans.wire import delimited
@@ -58,7 +60,7 @@ def nested_json(levels):
 def test_an_empty_request_is_a_success(body, encoding):
     batch = decode_traces(body, encoding)
     assert batch == Batch([])
-    assert trace_response(batch, encoding) == (b"{}" if encoding == "json" else b"")
+    assert response_body(batch, encoding, TRACES) == (b"{}" if encoding == "json" else b"")
 
 
 @pytest.mark.parametrize("spelling", [TRACE, TRACE.upper(), base64.b64encode(bytes.fromhex(TRACE)).decode()])
@@ -228,7 +230,7 @@ def test_an_undecodable_body_is_refused_with_its_cause(body, encoding, reason):
 def test_requests_past_the_limits_are_refused(monkeypatch):
     with pytest.raises(TooLarge, match="nested"):
         decode_traces(b"[" * 100_000, "json")
-    monkeypatch.setattr(otlp, "MAX_ITEMS", 2)
+    monkeypatch.setattr(otlp_outline, "MAX_ITEMS", 2)
     assert len(decode_traces(json_request(*[json_span()] * 2), "json").items) == 2
     with pytest.raises(TooLarge, match="smaller batches"):
         decode_traces(json_request(*[json_span()] * 3), "json")
@@ -245,15 +247,14 @@ EMPTY_SPANS = delimited(2, b"") * (2 << 20)
     ids=["spans", "scopes", "resources"],
 )
 def test_a_large_body_of_too_many_parts_is_refused_before_it_is_parsed(body):
-    # The parser would stop at the last byte, with another error.
     with pytest.raises(TooLarge, match="smaller batches"):
-        decode_traces(body + b"\xff", "protobuf")
+        Pieces(body, "protobuf", TRACES)
 
 
 def test_a_large_body_at_the_limit_is_read(monkeypatch):
-    monkeypatch.setattr(otlp, "MAX_ITEMS", 3)
+    monkeypatch.setattr(otlp_outline, "MAX_ITEMS", 3)
     body = protobuf_request(*[protobuf_span({"notes": "x" * (1 << 20)})] * 3)
-    assert len(decode_traces(body, "protobuf").items) == 3
+    assert sum(map(len, decode_pieces(Pieces(body, "protobuf", TRACES), Faults()))) == 3
 
 
 def test_a_huge_resource_shared_by_many_spans_is_refused():
@@ -285,11 +286,13 @@ def test_the_stored_form_is_otlp_that_holds_one_span():
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_replies_parse_as_otlp(encoding):
-    batch = Batch([], 2, "why")
-    traces = parse(trace_response(batch, encoding), encoding, ExportTraceServiceResponse).partial_success
-    logs = parse(logs_response(batch, encoding), encoding, ExportLogsServiceResponse).partial_success
-    assert (traces.rejected_spans, traces.error_message) == (2, "why")
-    assert (logs.rejected_log_records, logs.error_message) == (2, "why")
+    batch = Batch([], Faults(why=2))
+    traces = parse(
+        response_body(batch, encoding, TRACES), encoding, ExportTraceServiceResponse
+    ).partial_success
+    logs = parse(response_body(batch, encoding, LOGS), encoding, ExportLogsServiceResponse).partial_success
+    assert (traces.rejected_spans, traces.error_message) == (2, "2 rejected: why")
+    assert (logs.rejected_log_records, logs.error_message) == (2, "2 rejected: why")
     assert parse(status_body("é\ud83d", 3, encoding), encoding, Status) == Status(code=3, message="é\ufffd")
 
 
