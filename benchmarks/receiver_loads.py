@@ -95,12 +95,19 @@ def long_json_text():
     return as_json([json_span(b'"attributes":[{"key":"k","value":{"stringValue":%b}}]' % text)])
 
 
+def large_spans():
+    return [protobuf([span(attribute("k", bytes_value=_random.randbytes(60_000_000)))]) for _ in range(6)]
+
+
 def large_resource():
     return protobuf((span() for _ in range(500)), attribute("k", 1, bytes_value=_random.randbytes(1_000_000)))
 
 
+def chats(senders, size=8192):
+    return lambda: list(batches(senders, size))
+
+
 def loads():
-    chats = lambda senders, size=8192: lambda: list(batches(senders, size))  # noqa: E731
     yield Load("16 HTTP senders of 8,192 spans", chats(16), spans=16 * 8192)
     yield Load("64 gRPC senders of 8,192 spans", chats(64), spans=64 * 8192, over_grpc=True)
     yield Load("64 gRPC senders with no key", lambda: chats(1)() * 64, "no key", over_grpc=True, key="")
@@ -109,11 +116,8 @@ def loads():
     yield Load("60 MB of the same in JSON", lambda: [small_json_attributes(12_000)], spans=12_000)
     yield Load("200,000 bare spans", lambda: [protobuf(span() for _ in range(200_000))], spans=200_000)
     yield Load("500 spans that share a resource of 1 MB", lambda: [large_resource()], spans=500)
-    texts = lambda: [
-        protobuf([span(attribute("k", bytes_value=_random.randbytes(60_000_000)))]) for _ in range(6)
-    ]  # noqa: E731
-    yield Load("6 HTTP senders of one 60 MB span", texts, spans=6)
-    yield Load("6 gRPC senders of one 60 MB span", texts, spans=6, over_grpc=True)
+    yield Load("6 HTTP senders of one 60 MB span", large_spans, spans=6)
+    yield Load("6 gRPC senders of one 60 MB span", large_spans, spans=6, over_grpc=True)
     yield Load("One 60 MB string in JSON", lambda: [long_json_text()], spans=1)
     yield Load(
         "64 senders of 90,000 empty events",
@@ -232,9 +236,7 @@ def main():
     parser.add_argument("names", nargs="*", help="Run only the loads whose name holds one of these.")
     parser.add_argument("--database", help="A postgresql:// URL, for one load: each adds its rule and spans.")
     options = parser.parse_args()
-    print(
-        "| Load | Answer | Spans stored | Seconds | Peak MB | Slowest /healthz, s |\n|---|---|---|---|---|---|"
-    )
+    print("| Load | Answer | Spans stored | Seconds | Peak MB | Slowest /healthz, s |\n" + "|---" * 6 + "|")
     chosen = [load for load in loads() if any(name in load.name for name in options.names or [""])]
     with standard_judge() as judge:
         kept = [run(load, judge, options.database) for load in chosen]

@@ -102,17 +102,13 @@ class _Receiver:
                 message = await self._read_in_time(context)
         finally:
             self._unread -= 1
-        if isinstance(message, bytes):
-            return message
-        # gRPC has ended the call, and does not tell the server why.
-        if (left := context.time_remaining()) is not None and left < 0.1:
-            raise Unavailable("The sender's time ran out before its message was read.")
-        raise TooLarge(
-            f"The message is larger than {MAX_BODY_BYTES >> 20} MiB, or its sender left while it came."
-        )
+        if not isinstance(message, bytes):
+            raise _ended_unread(context)
+        return message
 
     async def _read_in_time(self, context: Any) -> Any:
         """A sender that stalls loses its turn, and sooner if others wait for one."""
+        sender = context.peer()
         reading, waited = asyncio.ensure_future(context.read()), 0.0
         try:
             while not (await asyncio.wait([reading], timeout=TURN_SECONDS))[0]:
@@ -122,8 +118,19 @@ class _Receiver:
                         f"The message took more than {waited:g} s to come. Send smaller batches."
                     )
             return reading.result()
+        except asyncio.CancelledError:  # The call's end may be heard of before the read's.
+            error = _ended_unread(context)
+            self._ingest.refusals.note("grpc", _REASONS.get(type(error), "unavailable"), sender, str(error))
+            raise
         finally:
             reading.cancel()
+
+
+def _ended_unread(context: Any) -> SpanjudgeError:
+    """Why gRPC ended a call while its message came. It tells the sender, but not the server."""
+    if (left := context.time_remaining()) is not None and left < 0.1:
+        return Unavailable("The sender's time ran out before its message was read.")
+    return TooLarge(f"The message is larger than {MAX_BODY_BYTES >> 20} MiB, or its sender left meanwhile.")
 
 
 @asynccontextmanager

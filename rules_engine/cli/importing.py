@@ -1,11 +1,10 @@
 """`spanjudge import`: saved OTLP, sent through the receiver as if it were live."""
 
-import gzip
 import time
 import zlib
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.progress import Progress
@@ -25,12 +24,14 @@ def import_files(
     files: Annotated[
         list[Path],
         typer.Argument(
-            exists=True, dir_okay=False, help="OTLP protobuf, JSON or JSON Lines. A .gz is inflated."
+            exists=True, dir_okay=False, help="OTLP protobuf, JSON or JSON Lines. It may be gzip or zstd."
         ),
     ],
     url: UrlOption = DEFAULT_URL,
 ) -> None:
     """Load saved spans and log records. Rules judge them like live traffic, and a repeat changes nothing."""
+    from zstandard import ZstdError
+
     from rules_engine.spans.otlp_files import saved_requests
 
     totals: Counter[str] = Counter()
@@ -43,19 +44,14 @@ def import_files(
                 try:
                     with path.open("rb") as raw:
                         read = 0
-                        file = (
-                            cast(BinaryIO, gzip.GzipFile(fileobj=raw))
-                            if path.suffix.lower() == ".gz"
-                            else raw
-                        )
-                        for request in saved_requests(file):
+                        for request in saved_requests(raw):
                             if request.signal is None and signal == "traces":
                                 problems.append((request.place, "is not an OTLP export request"))
                             elif request.signal == signal and (problem := _send(client, request, totals)):
                                 problems.append((request.place, problem))
                             progress.advance(bar, raw.tell() - read)
                             read = raw.tell()
-                except (Invalid, TooLarge, OSError, EOFError, zlib.error) as error:
+                except (Invalid, TooLarge, OSError, EOFError, zlib.error, ZstdError) as error:
                     if isinstance(error, Invalid) and error.field:
                         raise
                     problems += [("", str(error))] if signal == "traces" else []
@@ -69,18 +65,22 @@ def import_files(
 
 def _send(client: Client, request: "SavedRequest", totals: Counter[str]) -> str:
     """Why any of the request was refused, or nothing."""
-    from rules_engine.spans.otlp import decode_logs, decode_traces
+    from rules_engine.spans.otlp import Batch, decode_pieces
+    from rules_engine.spans.otlp_outline import LOGS, TRACES, Faults
+    from rules_engine.spans.otlp_pieces import Pieces
 
+    faults = Faults()
     try:
-        batch = (decode_logs if request.signal == "logs" else decode_traces)(request.body, request.encoding)
+        pieces = Pieces(request.body, request.encoding, LOGS if request.signal == "logs" else TRACES)
+        count = sum(map(len, decode_pieces(pieces, faults)))
     except (Invalid, TooLarge) as error:
         return str(error)
     headers = {"Content-Type": _MEDIA_TYPES[request.encoding]}
     for _ in range(_TRIES):
         response = client.send("POST", f"/v1/{request.signal}", content=request.body, headers=headers)
         if response.is_success:
-            totals[str(request.signal)] += len(batch.items)
-            return batch.message
+            totals[str(request.signal)] += count
+            return Batch([], faults).message
         if response.status_code == 401:
             raise Invalid("SPANJUDGE_API_KEY", "the server refused it, or it is not set")
         if response.status_code not in (429, 502, 503, 504):

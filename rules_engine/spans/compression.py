@@ -3,7 +3,8 @@
 import gzip
 import io
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
 
 import zstandard
 
@@ -48,20 +49,52 @@ def _deflate(body: bytes, limit: int) -> bytes:
 
 
 def _zstd(body: bytes, limit: int) -> bytes:
-    # zstandard's stream reader takes an output limit, but does not report a frame that is cut short.
+    return io.BufferedReader(ZstdReader(io.BytesIO(body))).read(limit + 1)
+
+
+class ZstdReader(io.RawIOBase):
+    """A file of zstd frames, inflated. zstandard's own reader does not report a frame that is cut short."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._steps, self._ready, self._position = _zstd_steps(self._file), memoryview(b""), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Reads from the start again, up to the offset."""
+        if whence != io.SEEK_SET:
+            raise io.UnsupportedOperation
+        self._file.seek(0)
+        self._steps, self._ready, self._position = _zstd_steps(self._file), memoryview(b""), 0
+        while self._position < offset and self.read(offset - self._position):
+            pass
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        self._ready = self._ready or memoryview(next(filter(None, self._steps), b""))
+        size = min(len(buffer), len(self._ready))
+        buffer[:size], self._ready = self._ready[:size], self._ready[size:]
+        self._position += size
+        return size
+
+
+def _zstd_steps(file: BinaryIO) -> Iterator[bytes]:
     decompressor = zstandard.ZstdDecompressor()
     frame = decompressor.decompressobj()
-    data = bytearray()
-    offset = 0
-    while offset < len(body) and len(data) <= limit:
+    while step := frame.unused_data or file.read(_ZSTD_STEP):
         if frame.eof:
             frame = decompressor.decompressobj()
-        step = body[offset : offset + _ZSTD_STEP]
-        data += frame.decompress(step)
-        offset += len(step) - len(frame.unused_data)
-    if len(data) <= limit and not frame.eof:
-        raise EOFError
-    return bytes(data)
+        yield frame.decompress(step)
+    if not frame.eof:
+        raise EOFError("the zstd data is cut short")
 
 
 _INFLATERS: dict[str, Callable[[bytes, int], bytes]] = {

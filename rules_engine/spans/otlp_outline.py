@@ -22,7 +22,7 @@ Outline = Iterable[tuple[Any, Iterable[tuple[Any, Any]]]]
 _Part = TypeVar("_Part")
 
 #: Where OTLP 0.15 to 0.18 kept a resource's scopes, under their earlier name.
-_OLD_SCOPES_FIELD = 1000
+OLD_SCOPES_FIELD = 1000
 _SCHEMA_URL_FIELD = 3
 _SCOPE_KEYS = ("scope", "instrumentationLibrary", "instrumentation_library")
 #: The query APIs of Tempo and Jaeger wrap a request in one of these.
@@ -129,7 +129,7 @@ def protobuf_outline(body: bytes, signal: Signal, faults: Faults) -> Outline:
 
     try:
         _, listed = split(body, "resources", 1)
-        resources = (split(data, "scopes", 2, _OLD_SCOPES_FIELD) for data in listed)
+        resources = (split(data, "scopes", 2, OLD_SCOPES_FIELD) for data in listed)
         return [(head, [split(data, signal.noun, 2) for data in scopes]) for head, scopes in resources]
     except DecodeError:
         hint = "It looks like JSON: send it as application/json" if body[:99].lstrip()[:1] == b"{" else ""

@@ -36,9 +36,9 @@ def delimited(field: int, data: Bytes) -> bytes:
     return header(field, len(data)) + data
 
 
-def children(data: Bytes, field: int) -> Iterator[Bytes]:
-    """The unparsed messages in one field of a message."""
-    return (value for number, kind, value in fields(data) if number == field and kind == DELIMITED)
+def children(data: Bytes, *numbers: int) -> Iterator[Bytes]:
+    """The unparsed messages in these fields of a message."""
+    return (value for number, kind, value in fields(data) if number in numbers and kind == DELIMITED)
 
 
 def fields(data: Bytes) -> Iterator[tuple[int, int, Bytes]]:

@@ -1,5 +1,6 @@
 import gzip
 import json
+import threading
 import zlib
 
 import grpc
@@ -21,7 +22,10 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.trace import set_span_in_context
 from sqlalchemy.exc import OperationalError
 
+from rules_engine.api import otlp_grpc
 from rules_engine.errors import Invalid
+from rules_engine.pipeline import ingest
+from rules_engine.spans import otlp_pieces
 from rules_engine.store import evaluations
 from tests.servers import ThreadServer, eventually, free_port
 from tests.traffic import as_json, as_protobuf, chat, message
@@ -181,3 +185,67 @@ def test_a_port_that_is_taken_is_refused(start, tmp_path):
     start(grpc_port=port)
     with pytest.raises(Invalid, match="--grpc-port"):
         ThreadServer(tmp_path / "other.db", grpc_port=port)
+
+
+def refusals(server, transport, reason):
+    series = f'spanjudge_ingest_refused_requests_total{{reason="{reason}",transport="{transport}"}} '
+    return float(server.http.get("/metrics").text.partition(series)[2].split()[0])
+
+
+def test_what_is_refused_or_not_read_is_logged_and_counted(start, caplog):
+    server = start(grpc_port=free_port())
+    too_much = bytes((64 << 20) + 1)
+    assert post(server, too_much).status_code == 413
+    with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED"):
+        over_grpc(server, too_much)
+    assert (
+        "'data' was not read" in post(server, b'{"data": []}', JSON).json()["partialSuccess"]["errorMessage"]
+    )
+
+    eventually(lambda: refusals(server, "grpc", "too_large") == 1)
+    assert (refusals(server, "http", "too_large"), refusals(server, "http", "partial")) == (1, 1)
+    assert (caplog.text.count("larger than 64 MiB"), caplog.text.count("'data' was not read")) == (2, 1)
+
+
+def test_metrics_are_accepted_with_the_ingest_key_and_dropped(start):
+    server = start(grpc_port=free_port(), api_key="admin", ingest_key="sender")
+    for key, status in (("sender", 200), ("wrong", 401)):
+        headers = {"Content-Type": PROTOBUF, "X-API-Key": key}
+        assert server.http.post("/v1/metrics", content=b"\n\0", headers=headers).status_code == status
+    with grpc.insecure_channel(server.grpc_address) as channel:
+        call = channel.unary_unary("/opentelemetry.proto.collector.metrics.v1.MetricsService/Export")
+        assert call(bytes(1 << 20), timeout=30, metadata=[("x-api-key", "sender")]) == b""
+        with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+            call(b"", timeout=30)
+
+
+def test_grpc_senders_that_send_nothing_are_refused_by_key_or_lose_their_turn(start, monkeypatch):
+    monkeypatch.setattr(otlp_grpc, "TURN_SECONDS", 0.5)
+    server, ended = start(grpc_port=free_port(), api_key="admin"), threading.Event()
+    key = {"metadata": [("x-api-key", "admin")]}
+    with grpc.insecure_channel(server.grpc_address) as channel:
+
+        def silent_call(**options):
+            return channel.stream_unary(EXPORT).future(iter(ended.wait, True), timeout=60, **options)
+
+        try:
+            assert silent_call().code().name == "UNAUTHENTICATED"
+            calls = [silent_call(**key) for _ in range(otlp_grpc.MAX_READING + 1)]
+            assert eventually(lambda: [call for call in calls if call.done()])[0].code().name == "UNAVAILABLE"
+            assert not over_grpc(server, as_protobuf([chat()]), **key).HasField("partial_success")
+        finally:
+            ended.set()
+
+
+@pytest.mark.parametrize(
+    ("kind", "encode"), [(JSON, as_json), (PROTOBUF, as_protobuf)], ids=["json", "protobuf"]
+)
+def test_a_request_in_pieces_is_stored_and_judged_once(server, judge, monkeypatch, kind, encode):
+    monkeypatch.setattr(ingest, "_WHOLE_BYTES", 0)
+    monkeypatch.setattr(ingest, "_ADMITTED_TOGETHER", 3)
+    monkeypatch.setattr(otlp_pieces, "PIECE_BYTES", 1000)
+    rule, spans = server.rule(server.connection(judge)), [chat() for _ in range(10)]
+    for _ in range(2):
+        assert post(server, encode([*spans, spans[0]]), kind).status_code == 200
+    server.idle()
+    assert (len(server.scores(rule)), server.get("/spans")["meta"]["totalItems"]) == (10, 10)

@@ -1,9 +1,11 @@
+import base64
 import gzip
 import io
 import json
 from pathlib import Path
 
 import pytest
+import zstandard
 
 from rules_engine.errors import Invalid
 from rules_engine.spans.otlp import decode_traces
@@ -14,21 +16,40 @@ from tests.traffic import as_json, as_protobuf, chat
 RECORDINGS = Path(__file__).parent.parent / "recordings"
 SPANS = [chat(), chat()]
 LINES = [as_json([span]) for span in SPANS]
+MESSAGES = [as_protobuf([span]) for span in SPANS]
+DOCUMENT = json.loads(as_json(SPANS))
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        as_protobuf(SPANS),
-        b"".join(len(body).to_bytes(4) + body for body in (as_protobuf([span]) for span in SPANS)),
-        as_json(SPANS),
-        json.dumps(json.loads(as_json(SPANS)), indent=2).encode(),
-        b"[" + b",\n".join(LINES) + b"]",
-        b"\n".join(LINES),
-        b"\xef\xbb\xbf\r\n" + b"\r\n\r\n".join(LINES) + b"\r\n",
-    ],
-    ids=["protobuf", "framed", "json", "indented", "array", "lines", "windows"],
-)
+def framed(bodies):
+    return b"".join(len(body).to_bytes(4) + body for body in bodies)
+
+
+def as_tempo_gives_it():
+    text = json.dumps({"batches": DOCUMENT["resourceSpans"]}, indent=2)
+    for hex_id in (hex_id for span in SPANS for hex_id in (span.trace_id, span.span_id)):
+        text = text.replace(hex_id, base64.b64encode(bytes.fromhex(hex_id)).decode())
+    return text.replace("scopeSpans", "instrumentationLibrarySpans").encode()
+
+
+SAVED = {
+    "protobuf": as_protobuf(SPANS),
+    "framed": framed(MESSAGES),
+    "json": as_json(SPANS),
+    **{f"indented by {by!r}": json.dumps(DOCUMENT, indent=by).encode() for by in ("", " ", "\t", 2, 4)},
+    "array": b"[" + b",\n".join(LINES) + b"]",
+    "lines": b"\n".join(LINES),
+    "windows": b"\xef\xbb\xbf\r\n" + b"\r\n\r\n".join(LINES) + b"\r\n",
+    "tempo": as_tempo_gives_it(),
+    "tempo's second API": json.dumps({"trace": DOCUMENT, "metrics": {}}).encode(),
+    "gzip": gzip.compress(b"\n".join(LINES)),
+    "json, zstd by message": framed(map(zstandard.compress, LINES)),
+    "protobuf, zstd by message": framed(map(zstandard.compress, MESSAGES)),
+    "json, zstd by file": b"".join(zstandard.compress(line + b"\n") for line in LINES),
+    "protobuf, zstd by file": b"".join(zstandard.compress(framed([body])) for body in MESSAGES),
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
 def test_each_way_of_saving_gives_the_same_spans(content):
     requests = list(saved_requests(io.BytesIO(content)))
     found = [span.span_id for one in requests for span in decode_traces(one.body, one.encoding).items]
@@ -72,3 +93,13 @@ def test_a_bad_line_is_named_and_the_rest_is_imported(server, tmp_path):
     assert "spans.jsonl, line 1: " in result.stderr
     assert "line 3: is not an OTLP export request" in result.stderr
     assert server.get("/spans")["meta"]["totalItems"] == 2
+
+
+def test_a_zstd_file_that_is_cut_short_is_named_and_its_whole_lines_are_imported(server, tmp_path):
+    spans = [chat() for _ in range(30)]
+    frames = [zstandard.compress(as_json([span]) + b"\n") for span in spans]
+    (path := tmp_path / "spans.json").write_bytes(b"".join(frames)[:-9])
+    result = spanjudge("import", path, "--url", server.url)
+
+    assert (result.returncode, "cut short" in result.stderr) == (2, True)
+    assert server.get("/spans")["meta"]["totalItems"] == len(spans) - 1
