@@ -24,6 +24,7 @@ from rules_engine.api import (
     trust,
 )
 from rules_engine.api.access import Access, Guard
+from rules_engine.api.ignored_parameters import NameIgnoredParameters
 from rules_engine.api.wire import BASE, App
 from rules_engine.pipeline.pipeline import Pipeline
 
@@ -66,6 +67,7 @@ def create_app(pipeline: Pipeline, access: Access) -> FastAPI:
         app.include_router(router, prefix=BASE, dependencies=[key], responses=refusals)
     app.include_router(metrics.router, dependencies=[key], responses=refusals)
     app.add_api_route("/healthz", health, tags=["Health"])
+    app.add_middleware(NameIgnoredParameters)
     app.add_middleware(Guard, access=access)
     return app
 
