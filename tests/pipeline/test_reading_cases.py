@@ -13,7 +13,7 @@ CASES = Path(__file__).parent.parent / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
 
 
-@pytest.mark.parametrize("name", sorted(EXPECTED.keys() - {"old_scope_key"}))
+@pytest.mark.parametrize("name", EXPECTED)
 def test_the_judge_gets_the_question_and_the_answer_that_the_user_saw(start, judge, name):
     expected, server = EXPECTED[name], start(content_wait_seconds=0)
     server.rule(server.connection(judge), **expected.get("rule", {}))
