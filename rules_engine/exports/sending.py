@@ -26,7 +26,7 @@ async def exporting(pipeline: Pipeline) -> AsyncIterator[None]:
     runtime = pipeline.runtime
     otlp, webhook = otlp_settings(runtime.environ), webhook_settings(runtime.environ)
     runtime.hooks.on_scores.append(meters.add)
-    pipeline.every(_TIDY_SECONDS, "tidy exports", lambda: tidy(runtime))
+    pipeline.every(_TIDY_SECONDS, "tidy exports", lambda: tidy(runtime, pipeline.clock.cautious()))
     async with AsyncExitStack() as stack:
 
         async def employ(courier: Courier) -> None:
@@ -45,14 +45,15 @@ async def exporting(pipeline: Pipeline) -> AsyncIterator[None]:
         yield
 
 
-async def tidy(runtime: Runtime) -> None:
+async def tidy(runtime: Runtime, now: float | None = None) -> None:
     """An unsent score waits as long as scores are kept, which by default is for ever."""
+    now = runtime.clock() if now is None else now
     await runtime.database.write(meters.forget_deleted_rules)
     kept: dict[Destination, float] = {"webhook": KEPT_SECONDS}
     if runtime.options.score_retention_seconds:
         kept["otlp"] = max(runtime.options.score_retention_seconds, KEPT_SECONDS)
     for destination, seconds in kept.items():
-        while gone := await runtime.database.write(_expire, destination, runtime.clock() - seconds):
+        while gone := await runtime.database.write(_expire, destination, now - seconds):
             log.warning("%d messages for %s expired after %g days unsent.", gone, destination, seconds / DAY)
 
 

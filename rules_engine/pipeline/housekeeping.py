@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import counts, retention
+from rules_engine.store.clock_repair import SKEW_SECONDS
+from rules_engine.store.retention import Cutoff
 from rules_engine.store.sql import Tx
 
-_Step = Callable[[Tx, float, int], int | None]
+_Step = Callable[[Tx, Cutoff, int], int | None]
 
 
 def interval(runtime: Runtime) -> float:
@@ -16,8 +18,9 @@ def interval(runtime: Runtime) -> float:
     return max(1.0, min([60.0, *(seconds / 10 for seconds in kept if seconds)]))
 
 
-async def tidy(runtime: Runtime) -> None:
-    """Each step is a transaction of its own, so ingest waits for one step at most."""
+async def tidy(runtime: Runtime, now: float | None = None) -> None:
+    """Deletes what has expired by `now`. Each step is a transaction, so ingest waits for one at most."""
+    now = runtime.clock() if now is None else now
     options, database = runtime.options, runtime.database
     steps: list[tuple[_Step, float]] = [
         (retention.expire_scores, options.score_retention_seconds),
@@ -26,8 +29,11 @@ async def tidy(runtime: Runtime) -> None:
         (retention.expire_logs, options.span_retention_seconds),
     ]
     for step, seconds in steps:
-        before, cursor = runtime.clock() - seconds, 0 if seconds else None
+        cutoff, cursor = (
+            Cutoff(now - seconds, max(now, runtime.clock()) + SKEW_SECONDS),
+            0 if seconds else None,
+        )
         while cursor is not None:
-            cursor = await database.write(step, before, cursor)
-    while await database.write(counts.merge_old_minutes, runtime.clock(), retention.STEP):  # noqa: ASYNC110
+            cursor = await database.write(step, cutoff, cursor)
+    while await database.write(counts.merge_old_minutes, now, retention.STEP):  # noqa: ASYNC110
         await asyncio.sleep(0)

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from rules_engine.pipeline import housekeeping
+from rules_engine.pipeline.clock import ClockRecovery, WatchedClock
 from rules_engine.pipeline.editing import Editor
 from rules_engine.pipeline.evaluate import Worker
 from rules_engine.pipeline.gates import Gates
@@ -19,6 +20,7 @@ from rules_engine.store.catalog import Catalog, CatalogCache
 from rules_engine.store.database import Database
 from rules_engine.store.local_queue import LocalQueue
 from rules_engine.store.queue import Queue
+from rules_engine.store.url_sealing import seal_urls
 from rules_engine.store.vault import Vault
 
 _T = TypeVar("_T")
@@ -40,11 +42,13 @@ class Pipeline:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._scheduler = Scheduler()
+        self.clock = clock = WatchedClock(clock)
         database = Database(location)
         #: For the API and the console. The pipeline's own steps use `runtime.database`.
         self.database = database.for_requests()
         try:
             vault = Vault.for_database(location, secret_key)
+            seal_urls(database, vault)
             catalogs = CatalogCache(vault)
             queue = (
                 self._join_cluster(database, catalogs, clock)
@@ -63,7 +67,12 @@ class Pipeline:
         self.every(_TICK_SECONDS, "refresh", self._refresh, on_every_node=True)
         self.every(_TICK_SECONDS, "settle", lambda: settle(runtime))
         self.every(1.0, "probe", self.gates.probe_paused)
-        self.every(housekeeping.interval(runtime), "tidy", lambda: housekeeping.tidy(runtime))
+        self.every(
+            housekeeping.interval(runtime), "tidy", lambda: housekeeping.tidy(runtime, self.clock.cautious())
+        )
+        self.every(
+            _TICK_SECONDS, "watch the clock", ClockRecovery(runtime, self.clock).run, on_every_node=True
+        )
 
     async def catalog(self) -> Catalog:
         return await self.database.peek(self.runtime.catalogs.refresh)
@@ -85,6 +94,7 @@ class Pipeline:
         """With `work` off, spans are stored and admitted, and other nodes judge them."""
         try:
             await self.catalog()
+            await self.runtime.database.read(self.clock.compare_with_spans)
             if work:
                 await self.runtime.queue.start(self._worker.handle)
             self._scheduler.start(work=work)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rules_engine.pipeline.clock import LONGEST_ABSENCE_SECONDS
 from rules_engine.pipeline.outcome import CAPPED, Outcome
 from rules_engine.pipeline.runtime import DAY, Runtime
 from rules_engine.store import buckets, evaluations
@@ -39,6 +40,8 @@ def take_tokens(tx: Tx, runtime: Runtime, outcomes: Sequence[Outcome]) -> list[O
                 catalog.rules[evaluation.rule_id].rule.cap,
                 evaluation.created_at + LONGEST_WAIT_SECONDS,
             )
+            if now > deadline + LONGEST_ABSENCE_SECONDS:  # The clock is wrong, and must not end the wait.
+                deadline = now + LONGEST_WAIT_SECONDS
             if taken := bucket.take(cap, now, queued=evaluation.token == Token.QUEUED):
                 held[evaluation.rule_id] = taken
             elif now >= deadline:

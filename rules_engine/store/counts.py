@@ -123,6 +123,14 @@ def merge_old_minutes(tx: Tx, now: float, most: int) -> int:
     return len(starts)
 
 
+def bring_back(tx: Tx, after: float, now: float) -> None:
+    """Moves what was counted later than `after` into the present minute."""
+    tally = Tally()
+    for row in tx.execute(delete(COUNTS).where(_C.start > int(after)).returning(COUNTS)).mappings():
+        tally.add(row["rule_id"], now, {name: row[name] for name in _NAMES})
+    tally.write(tx)
+
+
 def _keyed(tx: Tx, query: Select[Any]) -> dict[Any, Counts]:
     return {row[0]: Counts(*row[1:]) for row in tx.execute(query)}
 

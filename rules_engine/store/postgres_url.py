@@ -42,7 +42,11 @@ def postgres_arguments(location: str) -> dict[str, Any]:
     if len(urls) > 1:
         arguments["host"] = ",".join(url.host or "" for url in urls)
         arguments["port"] = ",".join(str(url.port or "") for url in urls)
-    arguments |= _options({name: values[-1] for name, values in urls[0].normalized_query.items()})
+    query = urls[0].normalized_query
+    arguments |= _options({name: values[-1] for name, values in query.items()})
+    if len(query.get("host", ())) > 1:  # SQLAlchemy's way: host=a:5432&host=b:5432.
+        hosts, _, ports = zip(*(host.partition(":") for host in query["host"]), strict=True)
+        arguments |= {"host": ",".join(hosts), "port": ",".join(ports)}
     if "," in arguments.get("host", ""):
         arguments.setdefault("target_session_attrs", "read-write")
     return _DEFAULTS | arguments

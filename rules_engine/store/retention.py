@@ -5,7 +5,7 @@ time, so the walk ends at the first row that is too young, and rows that must st
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Column, ColumnElement, Table, delete, exists, literal, select
 
@@ -19,34 +19,41 @@ from rules_engine.store.tables.work import EVALUATIONS, SETTLING
 STEP = 500
 
 
-def expire_spans(tx: Tx, before: float, after_id: int) -> int | None:
+class Cutoff(NamedTuple):
+    #: Earlier rows have expired.
+    before: float
+    #: Later rows were stamped by a clock that was ahead. They expire with the rows that came after them.
+    future: float
+
+
+def expire_spans(tx: Tx, cutoff: Cutoff, after_id: int) -> int | None:
     """The whole trace of a labelled or waiting target stays, because its other spans give context."""
-    ids, cursor = _old(tx, SPANS.c.id, SPANS.c.arrived_at, before, after_id)
+    ids, cursor = _old(tx, SPANS.c.id, SPANS.c.arrived_at, cutoff, after_id)
     if ids:
         traces = set(tx.scalars(select(SPANS.c.trace_id).where(SPANS.c.id.in_(ids))))
         tx.execute(delete(SPANS).where(SPANS.c.id.in_(ids), SPANS.c.trace_id.not_in(_needed(tx, traces))))
     return cursor
 
 
-def expire_logs(tx: Tx, before: float, after_id: int) -> int | None:
-    ids, cursor = _old(tx, LOGS.c.id, LOGS.c.arrived_at, before, after_id)
+def expire_logs(tx: Tx, cutoff: Cutoff, after_id: int) -> int | None:
+    ids, cursor = _old(tx, LOGS.c.id, LOGS.c.arrived_at, cutoff, after_id)
     span_stays = exists().where(SPANS.c.trace_id == LOGS.c.trace_id, SPANS.c.span_id == LOGS.c.span_id)
     tx.execute(delete(LOGS).where(LOGS.c.id.in_(ids), ~span_stays))
     return cursor
 
 
-def expire_scores(tx: Tx, before: float, after_id: int) -> int | None:
-    ids, cursor = _old(tx, SCORES.c.serial, SCORES.c.created_at, before, after_id)
+def expire_scores(tx: Tx, cutoff: Cutoff, after_id: int) -> int | None:
+    ids, cursor = _old(tx, SCORES.c.serial, SCORES.c.created_at, cutoff, after_id)
     scores.remove(tx, tx.scalars(select(SCORES.c.id).where(SCORES.c.serial.in_(ids), ~_in_use(SCORES))))
     return cursor
 
 
-def expire_evaluations(tx: Tx, before: float, after_id: int) -> int | None:
-    ids, cursor = _old(tx, EVALUATIONS.c.id, EVALUATIONS.c.created_at, before, after_id)
+def expire_evaluations(tx: Tx, cutoff: Cutoff, after_id: int) -> int | None:
+    ids, cursor = _old(tx, EVALUATIONS.c.id, EVALUATIONS.c.created_at, cutoff, after_id)
     has_score = exists().where(SCORES.c.evaluation_id == EVALUATIONS.c.id)
     expired = (
         EVALUATIONS.c.id.in_(ids),
-        EVALUATIONS.c.finished_at + 0 < before,
+        (EVALUATIONS.c.finished_at + 0 < cutoff.before) | (EVALUATIONS.c.finished_at + 0 > cutoff.future),
         ~has_score,
         ~_in_use(EVALUATIONS),
     )
@@ -55,10 +62,16 @@ def expire_evaluations(tx: Tx, before: float, after_id: int) -> int | None:
 
 
 def _old(
-    tx: Tx, key: Column[Any], time: Column[Any], before: float, after: int
+    tx: Tx, key: Column[Any], time: Column[Any], cutoff: Cutoff, after: int
 ) -> tuple[Sequence[int], int | None]:
     rows = tx.execute(select(key, time).where(key > after).order_by(key).limit(STEP)).all()
-    ids = [row_id for row_id, at in rows if at < before]
+    ids = [row_id for row_id, at in rows if at < cutoff.before]
+    if ahead := [row_id for row_id, at in rows if at > cutoff.future]:
+        next_at = tx.scalar(
+            select(time).where(key > ahead[-1], time + 0 <= cutoff.future).order_by(key).limit(1)
+        )
+        if next_at is not None and next_at < cutoff.before:
+            ids += ahead
     return ids, rows[-1][0] if ids and len(rows) == STEP else None
 
 

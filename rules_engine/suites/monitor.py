@@ -13,7 +13,7 @@ from rules_engine.suites.editing import StoredTest, get_test, list_tests
 from rules_engine.suites.judging import current_judge
 from rules_engine.suites.serving_rules import outdated, update_rules
 from rules_engine.suites.window_run import advance
-from rules_engine.suites.windows import open_window, windows_due
+from rules_engine.suites.windows import is_ahead, open_window, rewind, windows_due
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,8 @@ async def tick(pipeline: Pipeline) -> None:
     tests = {stored.id: stored for stored in await database.peek(list_tests)}
     for stored in tests.values():
         with suppress(NotFound):  # Here and below: a test may be deleted at any moment.
+            if is_ahead(stored, runtime.clock()) and not pipeline.clock.seems_behind():
+                await database.write(rewind, runtime, stored.id)
             more = windows_due(stored, runtime.clock()) > 0
             while more:
                 more = await database.write(open_window, runtime, stored.id)

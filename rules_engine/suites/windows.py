@@ -4,7 +4,7 @@ import math
 import uuid
 
 from rules_engine.pipeline.runtime import Runtime
-from rules_engine.store import suites
+from rules_engine.store import clock_repair, suites
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.suites import ResultRow
 from rules_engine.suites.editing import StoredTest, get_test
@@ -22,6 +22,19 @@ def windows_due(stored: StoredTest, now: float) -> int:
         return 0
     # The margin keeps rounding from hiding a window that ends just now.
     return max(0, math.floor((now - test.delay_seconds - stored.row.next_start + 1e-3) / test.window_seconds))
+
+
+def is_ahead(stored: StoredTest, now: float) -> bool:
+    """Whether the test's windows were opened by a clock that has since gone back."""
+    return max(stored.row.next_start, stored.row.decided_until) > now + clock_repair.SKEW_SECONDS
+
+
+def rewind(tx: Tx, runtime: Runtime, test_id: str) -> None:
+    """Brings a schedule that is ahead back to the present."""
+    stored, now = get_test(tx, test_id, lock=True), runtime.clock()
+    if is_ahead(stored, now):
+        start = now - stored.definition.delay_seconds - stored.definition.window_seconds
+        clock_repair.rewind_test(tx, stored.row, now, min(start, stored.row.next_start))
 
 
 def open_window(tx: Tx, runtime: Runtime, test_id: str) -> bool:
