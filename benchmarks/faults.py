@@ -3,12 +3,14 @@
     python -m benchmarks.faults [sqlite] [postgres] [--kills 50] [--seed 0] [--tmpfs]
 
 Traces come out of order and more than once, the judges fail by turns, and rules are edited and deleted. All
-the while servers are killed, the disk fills up, and PostgreSQL (a server of the run's own) crashes. The disk
-is made full by a limit on the size of files or, with --tmpfs and as root, by filling a small file system.
+the while servers are killed and paused, their clocks jump a year ahead, a huge session comes, the disk fills
+up, and PostgreSQL (a server of the run's own) crashes and goes silent. The disk is made full by a limit on
+the size of files or, with --tmpfs and as root, by filling a small file system.
 The seed fixes what is done, but not the instant at which it lands. Needs Linux. Exits 1 if a promise broke.
 """
 
 import argparse
+import math
 import random
 import re
 import signal
@@ -20,11 +22,13 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import httpx
 
+from tests.faults.network import Proxy
 from tests.faults.rig import MoodyJudge, Node, filled, small_disk, unable_to_write
 from tests.postgres import Postgres, query
 from tests.servers import B, eventually
@@ -36,6 +40,14 @@ CAP = 40
 TRACES_A_SECOND = 1.5
 #: The retry of a call that failed many times in a row may be five minutes away.
 DRAIN_SECONDS = 420
+#: The promised times: for another node to go on where one is paused, and for a 503 from a silent database.
+TAKEOVER_SECONDS = 30
+REFUSAL_SECONDS = 10
+YEAR = 365 * 86400
+_STALLED_WRITES = """
+    SELECT 1 FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND wait_event_type = 'Client'
+        AND state_change < clock_timestamp() - interval '0.2 seconds'
+"""
 
 
 @dataclass
@@ -58,7 +70,8 @@ class Run:
         folder.chmod(0o755)
         self._disk = stack.enter_context(small_disk(folder / "disk")) if tmpfs else None
         self._postgres = stack.enter_context(Postgres(self._disk)) if kind == "postgres" else None
-        database = self._postgres.url if self._postgres else str((self._disk or folder) / "spanjudge.db")
+        self._proxy = stack.enter_context(Proxy(self._postgres.url)) if self._postgres else None
+        database = self._proxy.url if self._proxy else str((self._disk or folder) / "spanjudge.db")
         self._judges = [stack.enter_context(MoodyJudge()) for _ in range(2)]
         self._log = folder / "servers.log"
         self._nodes = [Node(database, self._log) for _ in range(2 if self._postgres else 1)]
@@ -80,6 +93,7 @@ class Run:
         self._steady = api.rule(first, name="steady", modelParams=gate)
         self._escalated = api.rule(second, name="escalated", after=[self._steady])
         self._whole = api.rule(first, name="whole", scope="trace", settleSeconds=1)
+        self._session = api.rule(first, name="session", scope="session", settleSeconds=15)
         capped = api.template("Is the capped answer to {{query}} kind?")
         self._capped = api.rule(first, capped, name="capped", maxInvocationsPerHour=CAP, samplingRate=0.25)
         self._template = api.template("Is {{generation}} short?")
@@ -98,11 +112,16 @@ class Run:
         self._nodes[0].change(self._edited, enabled=True)
 
     def _strike(self, chance, kills):
-        blows = [self._kill] * kills + [self._fill_disk] + [self._crash_postgres] * bool(self._postgres)
+        blows = [self._kill] * kills + [self._fill_disk, self._jump_clocks, self._send_huge_session]
+        blows += [partial(self._pause, node) for node in self._nodes]
+        blows += [self._crash_postgres, self._silence_postgres] * bool(self._postgres)
         chance.shuffle(blows)
         for blow in blows:
             time.sleep(chance.uniform(0.2, 3))
             blow(chance)
+        self._wait_until_ready()
+
+    def _wait_until_ready(self):
         for node in self._nodes:
             node.wait_until_ready()
 
@@ -117,16 +136,74 @@ class Run:
         self.report.counts["SIGKILLs"] += 1
 
     def _crash_postgres(self, chance):
-        for node in self._nodes:
-            node.wait_until_ready()
+        self._wait_until_ready()
         self._postgres.crash()
         time.sleep(chance.uniform(1, 4))
         self._postgres.start()
         self.report.counts["crashes of PostgreSQL"] += 1
 
+    def _pause(self, node, chance):
+        """In a cluster it aims at a write, and lasts until the other node has settled a trace."""
+        self._wait_until_ready()
+        self.report.counts["paused nodes"] += 1
+        if not self._postgres:
+            with node.paused():
+                time.sleep(chance.uniform(2, 6))
+            return
+        [other] = (candidate for candidate in self._nodes if candidate is not node)
+        for tries_left in reversed(range(60)):
+            time.sleep(chance.uniform(0, 0.2))
+            with node.paused():
+                time.sleep(0.3)
+                if (in_a_write := query(self._postgres.url, _STALLED_WRITES)) or not tries_left:
+                    self.report.counts["paused nodes that were in a write"] += bool(in_a_write)
+                    self._expect_takeover(other, _trace(chance))
+                    return
+
+    def _expect_takeover(self, node, spans):
+        began = time.monotonic()
+        with suppress(AssertionError):
+            eventually(lambda: self._export(node, as_protobuf(spans)), 2 * TAKEOVER_SECONDS)
+            self._acknowledged |= {span.span_id: span for span in spans}
+            eventually(lambda: node.evaluations(self._whole, traceId=spans[0].trace_id), 2 * TAKEOVER_SECONDS)
+        self._expect_within(TAKEOVER_SECONDS, began, "until a trace was settled beside a paused node")
+
+    def _silence_postgres(self, chance):
+        self._wait_until_ready()
+        with self._proxy.silent():
+            for node in self._nodes:
+                began = time.monotonic()
+                self.report.expect(not self._export(node, as_protobuf(_trace(chance))), "Stored nowhere")
+                self._expect_within(REFUSAL_SECONDS, began, "until a silent database gave 503")
+                began = time.monotonic()
+                self.report.expect(node.http.get("/healthz").status_code == 503, "Healthy without a database")
+                self._expect_within(REFUSAL_SECONDS, began, "until a silent database gave 503")
+        self.report.counts["silences of PostgreSQL"] += 1
+
+    def _expect_within(self, promised, began, what):
+        seconds, name = math.ceil(time.monotonic() - began), f"seconds at most {what}"
+        self.report.counts[name] = max(self.report.counts[name], seconds)
+        self.report.expect(seconds <= promised, f"It took {seconds} s {what}")
+
+    def _jump_clocks(self, chance):
+        self._wait_until_ready()
+        for ahead in (YEAR, 0):
+            for node in self._nodes:
+                node.ahead.value = ahead
+            time.sleep(chance.uniform(5, 8))
+        self.report.counts["jumps of the clock"] += 1
+
+    def _send_huge_session(self, chance):
+        """160 MB, which is more than a target may hold."""
+        self._wait_until_ready()
+        attributes = {"session.id": "huge", "app.screenshot": "A" * 4_000_000}
+        for turn in range(40):
+            body = as_protobuf([chat(f"Turn {turn}?", attributes=attributes)])
+            eventually(partial(self._export, chance.choice(self._nodes), body), 120)
+        self.report.counts["huge sessions"] += 1
+
     def _fill_disk(self, _chance):
-        for node in self._nodes:
-            node.wait_until_ready()
+        self._wait_until_ready()
         counts = self.report.counts
         writer = self._postgres.pid() if self._postgres else self._nodes[0].process.pid
         with filled(self._disk) if self._disk else unable_to_write(writer):
@@ -213,7 +290,11 @@ class Run:
         traces = defaultdict(list)
         for span in self._acknowledged.values():
             traces[span.trace_id].append(span)
+        with suppress(AssertionError):
+            eventually(lambda: api.evaluations(self._session), 60)
         self._drain(api)
+        huge = api.evaluations(self._session)[:1]
+        report.expect([row["status"] for row in huge] == ["skipped"], f"The huge session ended as {huge}")
         scores = Counter(
             (score["ruleId"], score["traceId"], score["observationId"] or None)
             for score in _every(api, "/v2/scores")
@@ -291,8 +372,9 @@ class Run:
             if "capped answer" in str(call.body["questions"]):
                 first_calls.setdefault(call.body["state"]["query"], call.at)
         for number, at in enumerate(first_calls.values(), 1):
+            # A clock that jumps ahead fills the bucket once.
             report.expect(
-                number <= CAP + CAP * (at - self._started) / 3600, f"The cap was exceeded: {number}"
+                number <= 2 * CAP + CAP * (at - self._started) / 3600, f"The cap was exceeded: {number}"
             )
         report.counts[f"spans judged under a cap of {CAP} an hour"] = len(first_calls)
         report.counts["spans that the cap turned away"] = api.stats(self._capped)["capped"]

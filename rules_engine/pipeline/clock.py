@@ -21,6 +21,8 @@ LONGEST_ABSENCE_SECONDS = 90 * DAY
 #: No evaluation or export is put off for longer than a day.
 _LONGEST_WAIT_SECONDS = 2 * DAY
 _CHECK_SECONDS = 20.0
+#: A second look catches what was being written during the first.
+_AGAIN_SECONDS = 3.0
 
 
 class WatchedClock:
@@ -77,7 +79,8 @@ class ClockRecovery:
         self._runtime = runtime
         self._clock = clock
         self._steps_back = self._returns = 0
-        self._checked_at = -math.inf
+        self._check_at = -math.inf
+        self._restamps = 0
 
     async def run(self) -> None:
         """Acts at once when the clock goes back. It also looks at start and now and then, for other nodes."""
@@ -85,15 +88,17 @@ class ClockRecovery:
         clock()
         steps_back, returns = clock.steps_back, clock.returns
         went_back = steps_back > self._steps_back
-        if not went_back and time.monotonic() < self._checked_at + _CHECK_SECONDS:
+        if not went_back and time.monotonic() < self._check_at:
             return
         await database.write(self._end_waits, SKEW_SECONDS if went_back else _LONGEST_WAIT_SECONDS)
         # Only after a jump that was seen to end. Were the clock wrongly behind, all history would look ahead.
-        if returns > self._returns:
+        self._restamps = 2 if returns > self._returns else max(0, self._restamps - 1)
+        if self._restamps:
             await database.write(lambda tx: clock_repair.restamp(tx, clock()))
         if went_back:
             log.warning("The clock went back. Work that was put off by the earlier time is due again.")
-        self._steps_back, self._returns, self._checked_at = steps_back, returns, time.monotonic()
+        self._steps_back, self._returns = steps_back, returns
+        self._check_at = time.monotonic() + (_AGAIN_SECONDS if went_back else _CHECK_SECONDS)
 
     def _end_waits(self, tx: Tx, longest_wait: float) -> None:
         runtime, now = self._runtime, self._clock()

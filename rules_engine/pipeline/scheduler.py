@@ -67,10 +67,11 @@ class Scheduler:
                     due = min(due, time.monotonic() + _TURN_SECONDS)
                 job.last_fault = ""
             except Exception as error:
-                if repr(error) != job.last_fault:  # Or an outage would fill the log.
-                    unforeseen = not isinstance(error, Unavailable)
+                unforeseen = not isinstance(error, Unavailable)
+                fault = repr(error) if unforeseen else "unavailable"
+                if fault != job.last_fault:  # Or an outage would fill the log.
                     log.warning("The timed job %s failed: %s", job.name, error, exc_info=unforeseen)
-                job.last_fault = repr(error)
+                job.last_fault = fault
             if not self._stopping:
                 await asyncio.sleep(max(due - time.monotonic(), 0.01))
 

@@ -17,7 +17,7 @@ from rules_engine.store.postgres_url import is_postgres_url as is_postgres_url
 from rules_engine.store.postgres_url import postgres_arguments
 from rules_engine.store.schema import migrate
 from rules_engine.store.sql import AFTER_COMMIT, Tx
-from rules_engine.store.sqlite_file import LOG_BYTES, SqliteFile
+from rules_engine.store.sqlite_file import SqliteFile
 
 if TYPE_CHECKING:
     from rules_engine.store.postgres import PostgresServer
@@ -114,7 +114,7 @@ class Database:
         """A read that may take seconds, such as trying filters on many spans. These take turns."""
 
         def run() -> _T:
-            if self._file and self._file.log_size() > LOG_BYTES:
+            if self._file and self._file.log_is_long():
                 self._writers.submit(self._file.trim_log, insist=True).result()
             return self._read(work, *args, **kwargs)
 

@@ -53,7 +53,10 @@ class SqliteFile:
 
         return engine
 
-    def log_size(self) -> int:
+    def log_is_long(self) -> bool:
+        return self._log_size() > LOG_BYTES
+
+    def _log_size(self) -> int:
         try:
             return self._log.stat().st_size
         except OSError:
@@ -64,7 +67,7 @@ class SqliteFile:
 
         When a long reader is in the way, the next try comes once the log has grown further, or on `insist`.
         """
-        if self.log_size() <= LOG_BYTES + (0 if insist else self._stuck_at):
+        if self._log_size() <= LOG_BYTES + (0 if insist else self._stuck_at):
             return
         with (
             suppress(sqlite3.OperationalError),  # A full disk is reported by the next write.
@@ -72,7 +75,7 @@ class SqliteFile:
         ):
             for pragma in (*_PRAGMAS, "wal_checkpoint(TRUNCATE)"):
                 connection.execute(f"PRAGMA {pragma}")
-        self._stuck_at = self.log_size()
+        self._stuck_at = self._log_size()
 
 
 def _own(location: str) -> FileLock:

@@ -2,10 +2,12 @@
 
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -21,9 +23,11 @@ _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload([__name__, "rules_engine.cli.main", "rules_engine.store.cluster_queue"])
 
 
-def _serve(arguments, environ, output):
+def _serve(arguments, environ, output, ahead):
+    from rules_engine.cli import server
     from rules_engine.cli.main import main
 
+    server.serving = partial(server.serving, clock=lambda: time.time() + ahead.value)
     for stream in (1, 2):
         os.dup2(output.fileno(), stream)
     sys.stdout = os.fdopen(1, "w", closefd=False)  # The inherited one may think that it can seek.
@@ -39,6 +43,8 @@ class Node(Api):
     def __init__(self, database, log):
         port, self._log = free_port(), log
         self._arguments = ["--database", database, "--port", str(port), "--grpc-port", "0"]
+        #: Its `value` is the seconds by which the node's clock is ahead.
+        self.ahead = _PROCESSES.RawValue("d")
         self.connect(f"http://127.0.0.1:{port}")
         self.start()
 
@@ -48,7 +54,9 @@ class Node(Api):
         environ = clean_environ(SPANJUDGE_SECRET_KEY=SECRET_KEY)
         with reader, writer, open(self._log, "a") as log:
             self._logger = subprocess.Popen(["cat"], stdin=reader.fileno(), stdout=log)
-            self.process = _PROCESSES.Process(target=_serve, args=(self._arguments, environ, writer))
+            self.process = _PROCESSES.Process(
+                target=_serve, args=(self._arguments, environ, writer, self.ahead)
+            )
             self.process.start()
 
     def check_alive(self):
@@ -62,6 +70,14 @@ class Node(Api):
                 return self.http.get("/healthz").status_code == 200
 
         eventually(ready, 120)
+
+    @contextmanager
+    def paused(self):
+        os.kill(self.process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.process.pid, signal.SIGCONT)
 
     def kill(self):
         self.process.kill()

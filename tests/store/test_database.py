@@ -8,9 +8,10 @@ import pytest
 
 from rules_engine.errors import Invalid
 from rules_engine.store.database import Database, renew_snapshot
-from rules_engine.store.sqlite_file import LOG_BYTES
 from tests.servers import eventually
 from tests.traffic import chat
+
+LOG_BYTES = 1 << 20
 
 
 def test_searches_and_pages_that_hang_hold_up_neither_health_nor_judging(server, judge):
@@ -33,13 +34,15 @@ def test_searches_and_pages_that_hang_hold_up_neither_health_nor_judging(server,
 
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("renewing", [True, False], ids=["one endless search", "back to back"])
-def test_the_log_stays_short_beside_searches(tmp_path, renewing):
-    """A read lasts for 16 MB of writes, and the next begins at once."""
+def test_the_log_stays_short_beside_searches(tmp_path, monkeypatch, renewing):
+    """A read lasts for four writes, and the next begins at once."""
+    monkeypatch.setattr("rules_engine.store.sqlite_file.LOG_BYTES", LOG_BYTES)
+    monkeypatch.setattr("rules_engine.store.sqlite_file._TRIM_WAIT_SECONDS", 30 if renewing else 0)
     path, sizes, wrote = tmp_path / "spanjudge.db", [], threading.Condition()
 
     def write(tx):
         tx.exec_driver_sql("CREATE TABLE IF NOT EXISTS ballast (id INTEGER PRIMARY KEY, bytes BLOB)")
-        tx.exec_driver_sql("REPLACE INTO ballast VALUES (1, ?)", (os.urandom(4 << 20),))
+        tx.exec_driver_sql("REPLACE INTO ballast VALUES (1, ?)", (os.urandom(64 << 10),))
         with wrote:
             sizes.append(os.path.getsize(f"{path}-wal"))
             wrote.notify()
@@ -49,7 +52,7 @@ def test_the_log_stays_short_beside_searches(tmp_path, renewing):
             tx.exec_driver_sql("SELECT count(*) FROM spans").all()
             until = len(sizes) + 4
             with wrote:
-                wrote.wait_for(lambda until=until: len(sizes) >= until, 0.2 if renewing else 2)
+                wrote.wait_for(lambda until=until: len(sizes) >= until, 0.1 if renewing else 2)
             if not renewing:
                 return
             renew_snapshot(tx)
