@@ -165,9 +165,9 @@ def backfill_and_pages_over_images(server, connection):
 def huge_single_spans(server, connection):
     """Each just within the limit on a span: many tiny values, many tiny messages, and text with an emoji."""
     server.rule(connection)
-    for messages in ("[" + "{}," * 700_000 + "{}]", json.dumps([{"role": "user", "content": "a"}] * 370_000)):
+    for messages in ("[" + "{}," * 480_000 + "{}]", json.dumps([{"role": "user", "content": "a"}] * 250_000)):
         server.send(chat(attributes={"gen_ai.input.messages": messages}))
-    server.send(with_history([message("user", "\N{GRINNING FACE}" + "word " * 9_000_000)]))
+    server.send(with_history([message("user", "\N{GRINNING FACE}" + "word " * 6_400_000)]))
     return ended(server, 3)
 
 

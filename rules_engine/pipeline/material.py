@@ -23,7 +23,7 @@ from rules_engine.store.sql import Tx
 #: A target past any of these limits is skipped, never judged in part.
 MAX_SPANS = 20_000
 MAX_TARGET_BYTES = 128 * MIB
-MAX_SPAN_BYTES = 48 * MIB
+MAX_SPAN_BYTES = 32 * MIB
 #: Filters are tried on this much of a trace or session, newest spans first, a page at a time.
 _MAX_FILTERED_BYTES = 1024 * MIB
 

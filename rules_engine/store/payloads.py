@@ -20,8 +20,9 @@ _FETCH_ROWS = 500
 #: What a row and a value take in memory once they are decoded, beyond their text.
 _BYTES_PER_ROW = 512
 _BYTES_PER_VALUE = 32
-#: In JSON, the first three come before each value. In protobuf, 0x0a opens each key and each list item.
-_VALUE_MARKS = (b",", b"[", b"{", b"\x0a")
+#: In JSON, the first three come before each value. In protobuf, 0x0a opens each key and each list item,
+#: and the last two are an attribute and an event with nothing in them.
+_VALUE_MARKS = (b",", b"[", b"{", b"\x0a", b"J\x00", b"Z\x00")
 
 
 class _Codec(threading.local):

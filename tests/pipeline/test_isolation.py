@@ -112,7 +112,7 @@ def test_many_small_values_count_for_more_than_their_length(server, judge):
     rule = server.rule(server.connection(judge))
     server.judged(dense := chat(attributes={"gen_ai.input.messages": "[" + "{}," * MIB + "{}]"}))
 
-    assert server.outcome(dense, rule)["reason"].endswith(f"{dense.span_id} holds more than 48 MiB.")
+    assert server.outcome(dense, rule)["reason"].endswith(f"{dense.span_id} holds more than 32 MiB.")
 
 
 def test_a_text_that_no_judge_takes_is_not_sent(server, judge, monkeypatch):
