@@ -21,7 +21,7 @@ from rules_engine.spans.otlp_outline import LOGS, TRACES, Signal
 log = logging.getLogger(__name__)
 
 #: A message's size is not known until it has been read, so only this many are read at once.
-MAX_READING = 3
+MAX_READING = 2
 #: Calls that wait for their turn to be read. gRPC's own limit answers with a code that is not retried.
 MAX_WAITING = 256
 #: How long a message may take to come while other calls wait.

@@ -14,7 +14,7 @@ from rules_engine.pipeline.ingest_refusals import Refusals
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.spans.compression import MAX_BODY_BYTES, inflate
 from rules_engine.spans.log_record import LogRecord
-from rules_engine.spans.otlp import Batch, decode_logs, decode_pieces, decode_traces
+from rules_engine.spans.otlp import Batch, decode_few_spans, decode_logs, decode_pieces, decode_traces
 from rules_engine.spans.otlp_outline import TRACES, Encoding, Faults, Signal
 from rules_engine.spans.otlp_pieces import Pieces, decoded_size
 from rules_engine.spans.span import Span
@@ -35,7 +35,9 @@ MAX_DECODED_BYTES = 128 << 20
 _WHOLE_BYTES, _WHOLE_DECODED_BYTES = 4 << 20, 32 << 20
 #: Up to this estimate, decoding takes less time than the switch to a thread would cost.
 _INLINE_DECODED_BYTES = 256 << 10
-#: The same for inflating, by the size that it gives.
+#: The most that an SDK's usual batch holds. It is decoded in some tens of milliseconds.
+_USUAL_SPANS, _USUAL_DECODED_BYTES = 1024, 12 << 20
+#: A body that inflates to no more than this is inflated on the event loop.
 _INLINE_INFLATED_BYTES = 64 << 10
 #: What a waiting request costs besides its body, so that small ones cannot pile up without bound.
 _REQUEST_BYTES = 32 << 10
@@ -55,7 +57,7 @@ class Ingest:
         self._runtime = runtime
         self._bytes_in_hand = 0
         self._decoding = DecodingBudget(MAX_DECODED_BYTES)
-        self._inflating, self._in_pieces = asyncio.Lock(), asyncio.Lock()
+        self._inflating, self._on_loop, self._in_pieces = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
         # A thread for each kind of work, so that a small request never waits behind a large one.
         self._inflater, self._decoder, self._cutter = (
             ThreadPoolExecutor(1, name) for name in ("inflate", "decode", "cut")
@@ -118,7 +120,7 @@ class Ingest:
         return batch
 
     async def idle(self) -> None:
-        async with self._in_pieces, self._decoding.holding(MAX_DECODED_BYTES):
+        async with self._in_pieces, self._decoding.holding(self._decoding.size):
             await self._commits.idle()
 
     async def _receive_whole(
@@ -126,18 +128,35 @@ class Ingest:
     ) -> Batch[Any] | None:
         """None if the copies of its resources make the request larger than `size`."""
 
-        def decode() -> tuple[Batch[Any] | None, _Rows]:
-            if signal is not TRACES:
-                return decode_logs(body, encoding), []
-            batch = decode_traces(body, encoding)
+        def with_rows(batch: Batch[Span]) -> tuple[Batch[Any] | None, _Rows]:
             return (batch, spans.rows_of(batch.items)) if batch.repeated_bytes <= size else (None, [])
 
-        batch, rows = decode() if size <= _INLINE_DECODED_BYTES else await _in_thread(self._decoder, decode)
+        def decode() -> tuple[Batch[Any] | None, _Rows]:
+            return (
+                with_rows(decode_traces(body, encoding))
+                if signal is TRACES
+                else (decode_logs(body, encoding), [])
+            )
+
+        if size <= _INLINE_DECODED_BYTES:
+            batch, rows = decode()
+        elif signal is TRACES and encoding == "protobuf" and (usual := await self._usual_batch(body, size)):
+            batch, rows = with_rows(usual)
+        else:
+            batch, rows = await _in_thread(self._decoder, decode)
         if batch and rows:
             await self._commits.submit((batch.items, rows))
         elif batch and batch.items:
             await self._runtime.database.write(self._store_logs, [batch.items])
         return batch
+
+    async def _usual_batch(self, body: bytes, size: int) -> Batch[Span] | None:
+        """Decodes an SDK's usual batch on the event loop, where it costs a tenth less than in a thread."""
+        if size > _USUAL_DECODED_BYTES:
+            return None
+        async with self._on_loop:
+            await asyncio.sleep(0)  # Everything else gets a turn between two batches.
+            return decode_few_spans(body, _USUAL_SPANS)
 
     async def _receive_in_pieces(self, body: bytes, encoding: Encoding, signal: Signal) -> Batch[Any]:
         pieces = await _in_thread(self._cutter, Pieces, body, encoding, signal)

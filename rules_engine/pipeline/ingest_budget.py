@@ -9,7 +9,7 @@ class DecodingBudget:
     """Lets requests in, in the order that they came, while their sizes fit."""
 
     def __init__(self, size: int) -> None:
-        self._free = size
+        self.size = self._free = size
         self._first_in_line = asyncio.Lock()
         self._freed = asyncio.Event()
 

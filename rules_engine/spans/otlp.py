@@ -13,14 +13,13 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as trace_se
 
 from rules_engine.spans import otlp_json, wire
 from rules_engine.spans.events import carries_content
-from rules_engine.spans.limits import MAX_ATTRIBUTES
+from rules_engine.spans.limits import MAX_ATTRIBUTES, MAX_ITEMS
 from rules_engine.spans.log_record import LogRecord
 from rules_engine.spans.otlp_outline import (
     LOGS,
     TRACES,
     Faults,
     Signal,
-    check_count,
     check_repeated,
     json_outline,
     protobuf_outline,
@@ -62,8 +61,19 @@ class Batch(Generic[Item]):
 
 def decode_traces(body: bytes, encoding: Encoding) -> Batch[Span]:
     """Decodes the body whole. For one that may be large, there is `decode_pieces`."""
-    faults, spans, repeated = Faults(), [], 0
-    for resource, scopes in _groups(body, encoding, TRACES, faults):
+    faults = Faults()
+    return _spans(_groups(body, encoding, TRACES, faults), faults)
+
+
+def decode_few_spans(body: bytes, most: int) -> Batch[Span] | None:
+    """Like `decode_traces` of protobuf, but it gives up at once on damage, or on more than `most` spans."""
+    groups = _parsed_groups(body, TRACES, most)
+    return None if groups is None else _spans(groups, Faults())
+
+
+def _spans(groups: _Groups, faults: Faults) -> Batch[Span]:
+    spans, repeated = [], 0
+    for resource, scopes in groups:
         shared = SharedResource(resource)
         for scope, messages in scopes:
             origin = Origin(shared, scope)
@@ -161,18 +171,28 @@ def _groups(body: bytes, encoding: Encoding, signal: Signal, faults: Faults) -> 
         return sound_parts(
             outline, lambda raw, part: otlp_json.message(raw, part.message_type), signal, faults
         )
+    return _parsed_groups(body, signal, MAX_ITEMS) or _salvage(body, signal, faults)
+
+
+def _parsed_groups(body: bytes, signal: Signal, most: int) -> _Groups | None:
+    """None if the parser refuses the body, or it has more than `most` items, or one of its lists is empty."""
     try:
         request = signal.request.FromString(body)
     except DecodeError:
-        return _salvage(body, signal, faults)
-    groups = [
-        (r.resource, [(s.scope, getattr(s, signal.items.name)) for s in getattr(r, signal.scopes.name)])
-        for r in getattr(request, signal.resources.name)
-    ]
-    if not groups or not all(scopes and all(items for _, items in scopes) for _, scopes in groups):
-        return _salvage(body, signal, faults)  # What is missing may be in a field that the parser skipped.
-    check_count(sum(len(items) for _, scopes in groups for _, items in scopes), signal.noun)
-    return groups
+        return None
+    groups: list[tuple[Any, list[tuple[Any, Sequence[Any]]]]] = []
+    for resource in getattr(request, signal.resources.name):
+        scopes = []
+        for scope in getattr(resource, signal.scopes.name):
+            items = getattr(scope, signal.items.name)
+            most -= len(items)
+            if most < 0 or not items:  # What is missing may be in a field that the parser skipped.
+                return None
+            scopes.append((scope.scope, items))
+        if not scopes:
+            return None
+        groups.append((resource.resource, scopes))
+    return groups or None
 
 
 def _salvage(body: bytes, signal: Signal, faults: Faults) -> _Groups:

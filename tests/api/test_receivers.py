@@ -2,6 +2,7 @@ import gzip
 import json
 import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
@@ -249,3 +250,15 @@ def test_a_request_in_pieces_is_stored_and_judged_once(server, judge, monkeypatc
         assert post(server, encode([*spans, spans[0]]), kind).status_code == 200
     server.idle()
     assert (len(server.scores(rule)), server.get("/spans")["meta"]["totalItems"]) == (10, 10)
+
+
+@pytest.mark.parametrize("count", [200, 1100], ids=["on the loop", "in a thread"])
+def test_senders_wait_for_room_to_decode_and_all_are_stored(start, monkeypatch, count):
+    bodies = [as_protobuf([chat() for _ in range(count)]) for _ in range(3)]
+    monkeypatch.setattr(
+        ingest, "MAX_DECODED_BYTES", max(otlp_pieces.decoded_size(body, "protobuf") for body in bodies)
+    )
+    server = start()
+    with ThreadPoolExecutor(len(bodies)) as senders:
+        assert {reply.status_code for reply in senders.map(lambda body: post(server, body), bodies)} == {200}
+    assert server.get("/spans", limit=1)["meta"]["totalItems"] == 3 * count

@@ -13,6 +13,7 @@ from rules_engine.spans import otlp, otlp_outline
 from rules_engine.spans.limits import MAX_VALUE_DEPTH
 from rules_engine.spans.otlp import (
     Batch,
+    decode_few_spans,
     decode_logs,
     decode_pieces,
     decode_traces,
@@ -230,7 +231,8 @@ def test_an_undecodable_body_is_refused_with_its_cause(body, encoding, reason):
 def test_requests_past_the_limits_are_refused(monkeypatch):
     with pytest.raises(TooLarge, match="nested"):
         decode_traces(b"[" * 100_000, "json")
-    monkeypatch.setattr(otlp_outline, "MAX_ITEMS", 2)
+    for module in (otlp, otlp_outline):
+        monkeypatch.setattr(module, "MAX_ITEMS", 2)
     assert len(decode_traces(json_request(*[json_span()] * 2), "json").items) == 2
     with pytest.raises(TooLarge, match="smaller batches"):
         decode_traces(json_request(*[json_span()] * 3), "json")
@@ -306,3 +308,10 @@ def test_only_records_with_a_spans_genai_content_are_kept():
     batch = decode_logs(body, "json")
     assert [(r.trace_id, r.event_name) for r in batch.items] == [(TRACE, "gen_ai.choice")]
     assert batch.rejected == 0
+
+
+def test_the_quick_way_gives_up_on_all_but_a_few_sound_spans():
+    body = protobuf_request(protobuf_span(name="@"), protobuf_span())
+    assert len(decode_few_spans(body, 2).items) == 2
+    for other in (body * 2, body + delimited(1, b""), body.replace(b"\x01@", b"\x01\xff")):
+        assert decode_few_spans(other, 2) is None
