@@ -53,7 +53,7 @@ _END_STALLED = text("""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE datname = current_database() AND usename = session_user
         AND application_name = current_setting('application_name') AND backend_xid IS NOT NULL
-        AND state = 'active' AND wait_event_type = 'Client'
+        AND wait_event_type = 'Client'
         AND state_change < clock_timestamp() - :seconds * interval '1 second'
 """)
 
@@ -205,7 +205,7 @@ class PostgresServer:
 def end_stalled_writes(tx: Tx) -> int:
     """Ends the transactions of nodes that stopped amid a batch of statements, and returns how many.
 
-    PostgreSQL counts those as neither idle nor running, so none of its timeouts applies.
+    None of PostgreSQL's timeouts runs there: the idle one stops at any message, until a batch ends.
     """
     return len(tx.execute(_END_STALLED, {"seconds": STALLED_SECONDS}).all())
 

@@ -20,7 +20,7 @@ def export(server):
     return server.http.post("/v1/traces", content=as_protobuf([chat()]), headers=headers).status_code
 
 
-@pytest.mark.parametrize("where", ["between statements", "amid a batch"])
+@pytest.mark.parametrize("where", ["between statements", "amid a batch", "after a flush"])
 def test_a_write_that_stalls_costs_the_others_a_503_and_then_loses_its_locks(server, judge, where):
     server.rule(server.connection(judge), maxInvocationsPerHour=100)
     locked, resumed = threading.Event(), threading.Event()
@@ -29,6 +29,10 @@ def test_a_write_that_stalls_costs_the_others_a_503_and_then_loses_its_locks(ser
         driver, lock = tx.connection.driver_connection, "SELECT 1 FROM buckets FOR UPDATE"
         if where == "between statements":
             driver.execute(lock)
+        elif where == "after a flush":
+            driver.execute(lock)
+            driver.pgconn.send_flush_request()
+            driver.pgconn.flush()
         else:
             driver.execute("SELECT")
             driver.pgconn.enter_pipeline_mode()
