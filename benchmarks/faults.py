@@ -311,7 +311,10 @@ class Run:
                 "internal" not in one["reason"] and "Error)" not in one["reason"], f"Our fault: {one}"
             )
         for key, number in scores.items():
-            report.expect(number == 1 == len(evaluations[key]), f"{number} scores for {key}")
+            # A round of a trace that failed is listed beside the score, which it does not replace.
+            ended = Counter(evaluation["status"] for evaluation in evaluations[key])
+            once = ended["scored"] <= 1 and (key[2] is None or ended.total() == 1)
+            report.expect(once and number == ended["scored"] + ended["error"], f"{number} scores for {key}")
         for trace_id, spans in traces.items():
             self._account_for_trace(api, trace_id, spans, evaluations)
         self._account_for_totals(api, evaluations)
@@ -355,7 +358,7 @@ class Run:
             report.expect(capped in ("scored", "error", "capped", "sampled_out"), f"Unexplained: {capped}")
         if any(span.parent_id for span in spans):
             rounds = evaluations[self._whole["id"], trace_id, None]
-            report.expect(len(rounds) == 1, f"The trace {trace_id} has {len(rounds)} evaluations, not one")
+            report.expect(rounds, f"The trace {trace_id} has no evaluation")
 
     def _account_for_totals(self, api, evaluations):
         report = self.report
