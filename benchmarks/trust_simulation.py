@@ -32,11 +32,19 @@ PERIODS = ((0.8, 0.05), (0.6, 0.2))
 SPANS_A_PERIOD = 1000
 JUDGED_SPANS = 3000
 SITTINGS_TARGET = 0.2
-WAYS = ("review", "posted")
+#: Each kind of traffic, with how its labels are drawn.
 SITTINGS = (
-    *((scenario, way) for scenario in ("collapse 2", "collapse 20") for way in WAYS),
-    *((scenario, way) for scenario in ("worsening", "erratic", "borderline") for way in (*WAYS, "late")),
-    *((scenario, way) for scenario in ("steady", "steady, uneven") for way in WAYS),
+    ("collapse 2", "review"),
+    ("collapse 20", "review"),
+    ("worsening", "review"),
+    ("worsening", "posted"),
+    ("worsening", "late"),
+    ("erratic", "review"),
+    ("borderline", "review"),
+    ("borderline", "posted"),
+    ("steady", "review"),
+    ("steady", "posted"),
+    ("steady, uneven", "review"),
 )
 
 
@@ -260,7 +268,8 @@ def confident_error_runs(labels: int, runs: int, rng: np.random.Generator) -> fl
     return np.mean([calibrate(checked, {}, target_error=0.05).confidence is not None for checked in draws])
 
 
-def one_sitting_tables(runs: int, rng: np.random.Generator) -> None:
+def one_sitting_tables(runs: int, seed: int) -> None:
+    rng = np.random.default_rng(seed)
     print_table(
         f"The gate, at delta {DELTA}",
         ["Judge", "Target", "Labels", "Bound held", "Coverage", "Point estimate: held", "Its coverage"],
@@ -294,15 +303,18 @@ def one_sitting_tables(runs: int, rng: np.random.Generator) -> None:
     print_table(
         "One confident error: the draws that certify 5%",
         [f"{labels} labels" for labels in counts],
-        [[f"{confident_error_runs(labels, runs, rng):.0%}" for labels in counts]],
+        [[f"{confident_error_runs(labels, runs, np.random.default_rng(seed)):.0%}" for labels in counts]],
     )
 
 
-def sittings_table(runs: int, rng: np.random.Generator) -> None:
+def sittings_table(runs: int, seed: int) -> None:
     print_table(
         f"Labels from several sittings, at a {SITTINGS_TARGET:.0%} target (and pooled as one uniform draw)",
         ["Traffic", "Labels", "Width against pooled", "Covers the truth", "Bound held", "Certified"],
-        ([*case, *sitting_cells(sitting_runs(*case, runs, rng))] for case in SITTINGS),
+        (
+            [*case, *sitting_cells(sitting_runs(*case, runs, np.random.default_rng(seed)))]
+            for case in SITTINGS
+        ),
     )
 
 
@@ -316,7 +328,7 @@ def main() -> None:
     if options.runs < 1:
         parser.error("--runs must be 1 or more")
     for name in [options.only] if options.only else tables:
-        tables[name](options.runs, np.random.default_rng(options.seed))
+        tables[name](options.runs, options.seed)
 
 
 if __name__ == "__main__":

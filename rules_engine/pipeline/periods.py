@@ -20,7 +20,8 @@ class Covered:
     share: float
 
     def __str__(self) -> str:
-        return f"{self.share:.0%} of the scores, written from {as_utc(self.start)} to {as_utc(self.end)}"
+        share = f"{self.share:.0%}" if self.share >= 0.01 else "under 1%"
+        return f"{share} of the scores, written from {as_utc(self.start)} to {as_utc(self.end)}"
 
     @property
     def partial(self) -> bool:
