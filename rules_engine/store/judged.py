@@ -162,7 +162,8 @@ def _all_at_newest_end(tx: Tx, population: Population) -> bool:
 def _edge(tx: Tx, population: Population, scan: int) -> float | None:
     """When the newest score that such a scan misses was written. None if it misses none."""
     times = select(_S.created_at).where(*_in_time(population)).order_by(_S.created_at.desc())
-    return tx.scalar(times.offset(scan).limit(1))
+    edge: float | None = tx.scalar(times.offset(scan).limit(1))
+    return edge
 
 
 def _in_time(population: Population) -> list[ColumnElement[bool]]:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from rules_engine.store import judged
+from tests.servers import eventually
 from tests.trust.cases import (
     calibrate,
     cases,
@@ -182,3 +183,33 @@ def test_more_scores_never_widen_an_interval(server, judge, monkeypatch):
     after = of_rule(server, rule, "estimate")
     assert (before["scores"], after["scores"], after["sampled"]) == (80, 100, True)
     assert after["corrected"] == pytest.approx(before["corrected"])
+
+
+def test_a_label_belongs_to_the_round_that_was_shown(server, judge):
+    rule = first_rule(server, judge, scope="session", settleSeconds=0)
+
+    def turn(p):
+        server.send(cases(1, p, True, attributes={"session.id": "chat"})[0].span)
+        eventually(lambda: [score["value"] for score in server.scores(rule)] == [p])
+        [item] = eventually(lambda: of_rule(server, rule, "review")["data"])
+        return item
+
+    def state():
+        [verdict], [stored] = (
+            server.get(path, ruleId=rule["id"])["data"] for path in ("/verdicts", "/labels")
+        )
+        counted = of_rule(server, rule, "agreement")["random"]["labels"]
+        return verdict["passed"], verdict["labelled"], stored["outdated"], counted
+
+    first = turn(0.99)
+    server.post("/labels", [first | {"passed": True}])
+    assert state() == (True, True, False, 1)
+    second = turn(0.01)
+    assert state() == (False, False, True, 0)
+    server.post("/labels", [first | {"passed": True}])  # From a page that was still open.
+    assert state() == (False, False, True, 0)
+    server.post("/labels", [second | {"passed": False, "random": False}])
+    assert state() == (False, True, False, 0)
+    server.post("/labels", [first | {"passed": True}])
+    assert state() == (False, True, False, 0)
+    assert "no round 9" in server.post("/labels", [second | {"passed": True, "round": 9}], 400)["message"]
