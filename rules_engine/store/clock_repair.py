@@ -26,7 +26,9 @@ _E = EVALUATIONS.c
 def last_arrival(tx: Tx, before: float) -> float | None:
     """When the newest span arrived, of those that arrived before this time."""
     earlier = SPANS.c.id < arrivals.since(tx, before).ids.start
-    return tx.scalar(select(SPANS.c.arrived_at).where(earlier).order_by(SPANS.c.id.desc()).limit(1))
+    newest = select(SPANS.c.arrived_at).where(earlier).order_by(SPANS.c.id.desc()).limit(1)
+    arrived_at: float | None = tx.scalar(newest)
+    return arrived_at
 
 
 def end_waits(tx: Tx, now: float, longest: float, quiet_seconds: Mapping[str, float]) -> list[Job]:
