@@ -14,6 +14,7 @@ MAX_REPLY_BYTES = 4 * 1024 * 1024
 
 #: aiohttp puts the TLS context's repr in its errors.
 _TLS_REPR = re.compile(r" ssl:(?:<[^>]*>|\w+)")
+_NO_STREAM = httpx.ByteStream(b"")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,19 +48,23 @@ class _Transport(httpx.AsyncBaseTransport):
 
     def __init__(self, limits: httpx.Limits) -> None:
         self._limits = limits
+        self._opening = asyncio.Lock()
         self._by_origin: dict[tuple[str, bytes], httpx.AsyncBaseTransport] = {}
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         url = request.url
         if (origin := (url.scheme, url.netloc)) not in self._by_origin:
-            # httpx's own pool collapses at 64 calls in flight. aiohttp is slow to import, so it waits.
-            from httpx_aiohttp import AiohttpTransport
-
-            proxy = proxy_for(url)
-            self._by_origin[origin] = AiohttpTransport(
-                trust_for(url, proxy), limits=self._limits, proxy=proxy
-            )
+            async with self._opening:
+                if origin not in self._by_origin:
+                    self._by_origin[origin] = await asyncio.to_thread(self._open, url)
         return await self._by_origin[origin].handle_async_request(request)
+
+    def _open(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
+        """Importing aiohttp and loading certificates would each hold up the event loop for 0.1 s or more."""
+        from httpx_aiohttp import AiohttpTransport  # httpx's own pool collapses at 64 calls in flight.
+
+        proxy = proxy_for(url)
+        return AiohttpTransport(trust_for(url, proxy), limits=self._limits, proxy=proxy)
 
     async def aclose(self) -> None:
         for transport in self._by_origin.values():
@@ -82,8 +87,6 @@ async def post(
     deadline_seconds: float,
 ) -> Response:
     """Send one request and read its reply, all within the deadline. Raises only `NoResponse`."""
-    import aiohttp
-
     # With no compression, the bound on the bytes read is also a bound on memory.
     headers = {**headers, "accept-encoding": "identity"}
     # Given a stream, httpx leaves Host and Content-Length to aiohttp, which is quicker at them.
@@ -101,15 +104,22 @@ async def post(
                 return Response(response.status_code, response.headers, bytes(body))
             finally:
                 await response.aclose()
+                # The stream and the response refer to each other, which would keep the request's body alive.
+                response.stream = _NO_STREAM
     except TimeoutError:
         raise NoResponse(f"no complete reply within the deadline of {deadline_seconds:g} s") from None
     except BadNetworkSetting as error:
         raise NoWay(str(error)) from None
-    except aiohttp.ClientResponseError:
-        # The transport lets this one through, and its text quotes the URL.
-        raise NoResponse("the reply is not HTTP") from None
-    except (httpx.HTTPError, httpx.InvalidURL, aiohttp.ClientError, OSError, UnicodeError) as error:
-        raise _explained(error) from None
+    except Exception as error:
+        import aiohttp
+
+        if isinstance(error, aiohttp.ClientResponseError):  # Its text quotes the URL.
+            raise NoResponse("the reply is not HTTP") from None
+        if isinstance(
+            error, httpx.HTTPError | httpx.InvalidURL | aiohttp.ClientError | OSError | UnicodeError
+        ):
+            raise _explained(error) from None
+        raise
 
 
 def _explained(error: Exception) -> NoResponse:

@@ -7,6 +7,7 @@ database first, so that a target which does is set aside after a few starts.
 
 import asyncio
 import logging
+import traceback
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -46,8 +47,8 @@ class Planner:
             return await self._batches.submit(job)
         except Unavailable:
             raise
-        except Exception:
-            pass  # Leaving the handler lets go of what the batch had loaded.
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # They hold what was loaded, and the job may wait.
         async with self._one_at_a_time:
             return await self._plan_alone(job)
 

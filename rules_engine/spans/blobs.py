@@ -27,7 +27,11 @@ _KEYS = (
 _CONTENT_KEYS = ("content", "result")  # hold text, except in parts of these types:
 _BINARY_TYPES = ("blob", "image", "audio", "binary", "file", "image_generation_call")
 _BASE64 = re.compile(r"(?:b')?[A-Za-z0-9+/=_\r\n-]++'?")
-_IN_TEXT = re.compile(rf'(;base64,|"(?:{"|".join(_KEYS)})": ?")[A-Za-z0-9+/=_-]{{{SHORTEST_BLOB},}}+')
+#: Two patterns, since one that starts with a literal searches a long text many times faster.
+_IN_TEXT = [
+    re.compile(rf"({opening})[A-Za-z0-9+/=_-]{{{SHORTEST_BLOB},}}+")
+    for opening in (";base64,", f'"(?:{"|".join(_KEYS)})": ?"')
+]
 _LEFT_OUT = "[binary data left out]"
 
 
@@ -38,7 +42,9 @@ def readable(value: Any) -> str:
 
 def _text_without_blobs(text: str) -> str:
     """The text, with a short note in place of each data URL's body and each JSON field of base64."""
-    return text if len(text) < SHORTEST_BLOB else _IN_TEXT.sub(rf"\1{_LEFT_OUT}", text)
+    for pattern in _IN_TEXT if len(text) >= SHORTEST_BLOB else ():
+        text = pattern.sub(rf"\1{_LEFT_OUT}", text)
+    return text
 
 
 def without_blobs(value: Any, *, binary: bool = False) -> Any:

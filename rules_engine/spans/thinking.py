@@ -38,9 +38,13 @@ _ANSWER_MARKERS = (
     *((f"<{tag}>", f"</{tag}>") for tag in ("answer", "final", "final_answer", "output", "response")),
 )
 _CLOSING_OF = {opening: re.compile(re.escape(closing), re.I | re.A) for opening, closing in MARKERS}
-_ANY_MARKER = "|".join(map(re.escape, dict.fromkeys(marker for pair in MARKERS for marker in pair)))
-_MARKER = re.compile(_ANY_MARKER, re.I | re.A)
-_CODE_OR_MARKER = re.compile(rf"```.*?```|`[^`\n]*+`|(?P<marker>{_ANY_MARKER})", re.I | re.A | re.S)
+# No marker starts with a letter. Matching its first character exactly makes a search many times faster.
+_ANY_MARKER = "|".join(
+    f"{re.escape(marker[0])}(?i:{re.escape(marker[1:])})"
+    for marker in dict.fromkeys(marker for pair in MARKERS for marker in pair)
+)
+_MARKER = re.compile(_ANY_MARKER, re.A)
+_CODE_OR_MARKER = re.compile(rf"```.*?```|`[^`\n]*+`|(?P<marker>{_ANY_MARKER})", re.A | re.S)
 # A marker is only spoken of when it stands in a sentence, or in quotes.
 _SENTENCE_BEFORE = re.compile(r"""(?:[\w,] |["'“‘(])\Z""")
 _SENTENCE_AFTER = re.compile(r""" [a-z]|[.,;:)'"”…<]""")

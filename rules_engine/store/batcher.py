@@ -33,18 +33,17 @@ class Batcher(Generic[_Item, _Result]):
     async def _drain(self) -> None:
         while self._waiting:
             batch, self._waiting = self._waiting[: self._most], self._waiting[self._most :]
-            await self._settle(batch)
+            if not await self._settle(batch):
+                while batch:  # One bad item must not fail the others. Each result is let go once it is given.
+                    await self._settle([batch.pop(0)])
 
-    async def _settle(self, batch: list[tuple[_Item, asyncio.Future[_Result]]]) -> None:
+    async def _settle(self, batch: list[tuple[_Item, asyncio.Future[_Result]]]) -> bool:
+        """Gives each item its result or the error. False if the items have to be tried one by one instead."""
         try:
             results = await self._run([item for item, _ in batch])
         except Exception as error:
-            if len(batch) > 1 and not isinstance(
-                error, Unavailable
-            ):  # One bad item must not fail the others.
-                for one in batch:
-                    await self._settle([one])
-                return
+            if len(batch) > 1 and not isinstance(error, Unavailable):
+                return False
             for _, future in batch:
                 if not future.done():
                     future.set_exception(error)
@@ -52,3 +51,4 @@ class Batcher(Generic[_Item, _Result]):
             for (_, future), result in zip(batch, results, strict=True):
                 if not future.done():
                     future.set_result(result)
+        return True
