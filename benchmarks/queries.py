@@ -14,12 +14,12 @@ from benchmarks.load import BATCH, batches
 from benchmarks.rig import fresh_server
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.judge import Usage
-from rules_engine.pipeline.housekeeping import tidy
 from rules_engine.pipeline.outcome import Outcome
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.record import record
 from rules_engine.rules.questions import DecisionAnswer
 from rules_engine.rules.rule import Rule
+from rules_engine.server.housekeeping import tidy
 from rules_engine.store import evaluations
 from rules_engine.store.evaluations import EvaluationQuery
 from tests.servers import RELEVANCE, B

@@ -26,7 +26,7 @@ from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 from benchmarks.load import batches
 from benchmarks.rig import standard_judge
 from benchmarks.watch import watching
-from rules_engine.spans.wire import delimited
+from rules_engine.spans.protobuf_frames import delimited
 from tests.servers import ProcessServer, free_port
 
 MOST_MB, MOST_SECONDS = 1000, 0.25

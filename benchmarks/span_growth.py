@@ -18,9 +18,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from rules_engine.spans.conversation import SOURCES
 from rules_engine.spans.otlp import Encoding, decode_traces
+from rules_engine.spans.protobuf_frames import delimited
 from rules_engine.spans.reading import describe, read, read_session
 from rules_engine.spans.span import Span
-from rules_engine.spans.wire import delimited
 
 ROUNDS = 15
 TEXT = "The harbour dries out at low water, so boats leave two hours either side of high tide. " * 2

@@ -12,8 +12,8 @@ from concurrent.futures import Future
 
 import httpx
 
-from rules_engine.cli.server import serving
-from rules_engine.cli.settings import Settings
+from rules_engine.server.assembly import serving
+from rules_engine.server.settings import Settings
 from tests.traffic import as_protobuf
 
 B = "/api/public"

@@ -11,7 +11,6 @@ from rules_engine.api import (
     configuration,
     connections,
     evaluations,
-    failures,
     metrics,
     otlp_http,
     rules,
@@ -23,10 +22,11 @@ from rules_engine.api import (
     trials,
     trust,
 )
-from rules_engine.api.access import Access, Guard
 from rules_engine.api.ignored_parameters import NameIgnoredParameters
-from rules_engine.api.wire import BASE, App
 from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.web import failures
+from rules_engine.web.access import Access, Guard
+from rules_engine.web.parameters import BASE, App
 
 _ROUTERS = (
     trials.router,

@@ -8,15 +8,16 @@ from typing import Annotated, Any
 from fastapi import APIRouter
 from pydantic import Field
 
-from rules_engine.api.wire import App, Listed, Name, NewBody, Reply, moment, required
-from rules_engine.pipeline import backfill_runs
-from rules_engine.pipeline.backfill import MAX_CONCURRENT
-from rules_engine.pipeline.backfill_estimate import estimate
-from rules_engine.pipeline.backfill_picks import MICROSECONDS, Order
+from rules_engine.backfills import runs as backfill_runs
+from rules_engine.backfills.estimate import estimate
+from rules_engine.backfills.picks import MICROSECONDS, Order
+from rules_engine.backfills.running import MAX_CONCURRENT
+from rules_engine.schemas.base import Listed, Name, NewBody, Reply, moment, required
 from rules_engine.store import backfills
 from rules_engine.store.backfills import Results
 from rules_engine.store.counts import HOUR
 from rules_engine.store.tables.backfills import Backfill
+from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/v2/backfills", tags=["Backfills"])
 

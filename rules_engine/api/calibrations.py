@@ -6,12 +6,13 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from rules_engine.api.estimates import CoveredOut
-from rules_engine.api.wire import App, Name, NewBody, Reply, epoch, moment
 from rules_engine.errors import NotFound
-from rules_engine.pipeline.calibration import Against, Certificate, Goal, apply_gate, certify
-from rules_engine.pipeline.drift import Standing, Status, standing
+from rules_engine.schemas.base import Name, NewBody, Reply, epoch, moment
 from rules_engine.stats.calibration import Outcome
 from rules_engine.store import calibrations
+from rules_engine.trust.calibration import Against, Certificate, Goal, apply_gate, certify
+from rules_engine.trust.drift import Standing, Status, standing
+from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/evaluation-rules/{rule_id}", tags=["Trust"])
 

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query
 
-from rules_engine.api.config_file.applying import Applied, apply
-from rules_engine.api.config_file.describing import export, snapshot
-from rules_engine.api.wire import App
+from rules_engine.config.file.applying import Applied, apply
+from rules_engine.config.file.describing import export, snapshot
+from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/configuration", tags=["Configuration"])
 

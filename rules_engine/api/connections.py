@@ -9,16 +9,17 @@ from typing import Any, Literal
 from fastapi import APIRouter
 from pydantic import Field
 
-from rules_engine.api.wire import App, Body, Listed, Name, NewBody, Reply, moment, required
+from rules_engine.config.editing import Editor
 from rules_engine.errors import Invalid
 from rules_engine.judges.connection import Connection
+from rules_engine.judges.hosted.url_secrets import masked, secrets_in, with_stored_secrets
+from rules_engine.judges.hosted.urls import origin
 from rules_engine.judges.judge import JudgeError
 from rules_engine.judges.providers import PROVIDERS, check_connection, endpoint, key_source
-from rules_engine.judges.url_secrets import masked, secrets_in, with_stored_secrets
-from rules_engine.judges.urls import origin
-from rules_engine.pipeline.editing import Editor
 from rules_engine.rules.questions import Declined, Unreadable
+from rules_engine.schemas.base import Body, Listed, Name, NewBody, Reply, moment, required
 from rules_engine.store.configuration import StoredConnection
+from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/llm-connections", tags=["Connections"])
 
@@ -180,7 +181,7 @@ async def try_connection(app: App, connection_id: str, body: ConnectionTrial | N
     """Asks the judge one tiny question. A paused connection that answers is resumed."""
     stored = (await app.catalog()).connection(connection_id)
     try:
-        reply = await app.gates.probe(stored, (body.model if body else None) or "")
+        reply = await app.limiters.probe(stored, (body.model if body else None) or "")
     except JudgeError as error:
         return TrialResult(ok=False, error=str(error))
     problem = reply.answers[0].reason if isinstance(reply.answers[0], Declined | Unreadable) else None

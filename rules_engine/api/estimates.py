@@ -5,16 +5,17 @@ from datetime import datetime
 
 from fastapi import APIRouter
 
-from rules_engine.api.wire import App, Reply, epoch, moment
 from rules_engine.errors import Invalid
-from rules_engine.pipeline.basis import basis_of
-from rules_engine.pipeline.costs import cascade
-from rules_engine.pipeline.estimates import other_agreement, pass_rates, random_agreement
-from rules_engine.pipeline.periods import Covered
+from rules_engine.schemas.base import Reply, epoch, moment
 from rules_engine.stats.agreement import Agreement
 from rules_engine.stats.estimate import FEWEST_LABELS
 from rules_engine.stats.intervals import Interval
 from rules_engine.store.sql import Tx
+from rules_engine.trust.basis import basis_of
+from rules_engine.trust.costs import cascade
+from rules_engine.trust.estimates import other_agreement, pass_rates, random_agreement
+from rules_engine.trust.periods import Covered
+from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/evaluation-rules/{rule_id}", tags=["Trust"])
 

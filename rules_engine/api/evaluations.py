@@ -5,31 +5,19 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
 
-from rules_engine.api.wire import (
-    App,
-    FiltersQuery,
-    Meta,
-    Page,
-    Paged,
-    Reply,
-    SpanIdQuery,
-    TraceIdQuery,
-    epoch,
-    moment,
-    paging,
-    query_filters,
-)
-from rules_engine.pipeline.explain import reason_of
-from rules_engine.pipeline.rule_history import find_verdicts
-from rules_engine.pipeline.undo import retry
-from rules_engine.pipeline.verdicts import ChainVerdict, chain_verdicts
+from rules_engine.insights.explain import reason_of
+from rules_engine.insights.rule_history import find_verdicts
+from rules_engine.insights.verdicts import ChainVerdict, chain_verdicts
+from rules_engine.pipeline.reopen import retry
 from rules_engine.rules.target import Scope, Target
+from rules_engine.schemas.base import Meta, Page, Paged, Reply, epoch, moment
 from rules_engine.store import evaluations, scores
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.evaluations import EvaluationQuery, Status
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
 from rules_engine.store.tables.work import Evaluation
+from rules_engine.web.parameters import App, FiltersQuery, SpanIdQuery, TraceIdQuery, paging, query_filters
 
 router = APIRouter(tags=["Evaluations"])
 

@@ -9,28 +9,16 @@ from fastapi import Body as InBody
 from pydantic import Field
 
 from rules_engine.api.evaluations import TargetOut, target_fields
-from rules_engine.api.wire import (
-    App,
-    Id,
-    Listed,
-    Name,
-    NewBody,
-    Page,
-    Paged,
-    Reply,
-    SpanIdQuery,
-    TraceIdQuery,
-    moment,
-    paging,
-)
 from rules_engine.errors import Invalid, NotFound, TooLarge
-from rules_engine.pipeline import labelling
-from rules_engine.pipeline.basis import MAX_LABELS, basis_of
-from rules_engine.pipeline.labelling import Given, Queue
 from rules_engine.rules.target import Target, stored_session_id
+from rules_engine.schemas.base import Id, Listed, Name, NewBody, Page, Paged, Reply, moment
 from rules_engine.store import judged, labels
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Label, Score
+from rules_engine.trust import labelling
+from rules_engine.trust.basis import MAX_LABELS, basis_of
+from rules_engine.trust.labelling import Given, Queue
+from rules_engine.web.parameters import App, SpanIdQuery, TraceIdQuery, paging
 
 router = APIRouter(tags=["Trust"])
 

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 
-from rules_engine.api.wire import App
+from rules_engine.web.parameters import App
 
 router = APIRouter(tags=["Health"])
 

@@ -9,13 +9,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from rules_engine.api.failures import RETRY_AFTER, status_of
 from rules_engine.errors import SpanjudgeError, TooLarge, Unavailable
 from rules_engine.pipeline.ingest import Ingest
 from rules_engine.pipeline.ingest_refusals import Reason
 from rules_engine.spans.compression import MAX_BODY_BYTES
 from rules_engine.spans.otlp import response_body, status_body
 from rules_engine.spans.otlp_outline import LOGS, TRACES, Encoding
+from rules_engine.web.failures import RETRY_AFTER, status_of
 
 log = logging.getLogger(__name__)
 

@@ -8,14 +8,15 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from rules_engine.api.wire import App, Body, Listed, Name, NewBody, Reply, ViaOodle, moment, new_id, required
+from rules_engine.config.editing import Editor
+from rules_engine.config.validation import rule_warnings
 from rules_engine.errors import Invalid, NotFound
-from rules_engine.pipeline.checks import rule_warnings
-from rules_engine.pipeline.editing import Editor
 from rules_engine.rules.filters import stored_filters
 from rules_engine.rules.rule import Revision, Rule
 from rules_engine.rules.target import Scope
+from rules_engine.schemas.base import Body, Listed, Name, NewBody, Reply, moment, new_id, required
 from rules_engine.store.catalog import Catalog
+from rules_engine.web.parameters import App, ViaOodle
 
 router = APIRouter(prefix="/evaluation-rules", tags=["Rules"])
 

@@ -11,32 +11,17 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from rules_engine.api.wire import (
-    App,
-    FiltersQuery,
-    Id,
-    Name,
-    NewBody,
-    Page,
-    Paged,
-    Reply,
-    SpanIdQuery,
-    TraceIdQuery,
-    epoch,
-    moment,
-    paging,
-    query_filters,
-    required,
-)
 from rules_engine.errors import Invalid, NotFound
-from rules_engine.pipeline.explain import outdated_scores
-from rules_engine.pipeline.search import find_scores, matching_scores
+from rules_engine.insights.explain import outdated_scores
+from rules_engine.insights.search import find_scores, matching_scores
 from rules_engine.rules.filters import Filter
 from rules_engine.rules.target import Scope, Target
+from rules_engine.schemas.base import Id, Name, NewBody, Page, Paged, Reply, epoch, moment, required
 from rules_engine.store import scores
 from rules_engine.store.scores import Failures, ScoreQuery
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
+from rules_engine.web.parameters import App, FiltersQuery, SpanIdQuery, TraceIdQuery, paging, query_filters
 
 router = APIRouter(tags=["Scores"])
 

@@ -5,14 +5,15 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from rules_engine.api.wire import App, FiltersQuery, Reply, epoch, moment, query_filters
 from rules_engine.errors import Invalid
-from rules_engine.pipeline.rule_history import filtered_series
+from rules_engine.insights.rule_history import filtered_series
+from rules_engine.insights.search import MAX_CANDIDATES
 from rules_engine.pipeline.runtime import DAY
-from rules_engine.pipeline.search import MAX_CANDIDATES
+from rules_engine.schemas.base import Reply, epoch, moment
 from rules_engine.store import counts
 from rules_engine.store.counts import HOUR, MINUTE, MINUTES_KEPT_SECONDS, Counts
 from rules_engine.store.evaluations import EvaluationQuery
+from rules_engine.web.parameters import App, FiltersQuery, query_filters
 
 router = APIRouter(tags=["Rules"])
 

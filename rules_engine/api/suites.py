@@ -6,22 +6,23 @@ from typing import Annotated, Any
 from fastapi import APIRouter
 from pydantic import ConfigDict, Field
 
-from rules_engine.api.wire import App, Body, Listed, Page, Paged, Reply, moment, new_id, paging
+from rules_engine.config.editing import Editor
 from rules_engine.errors import NotFound
-from rules_engine.pipeline.editing import Editor
+from rules_engine.monitoring import editing, windows
+from rules_engine.monitoring.editing import StoredTest
+from rules_engine.monitoring.serving_rules import rule_ids
+from rules_engine.monitoring.window_run import Progress
 from rules_engine.pipeline.runtime import Runtime
+from rules_engine.schemas.base import Body, Listed, Page, Paged, Reply, moment, new_id
 from rules_engine.store import evaluations, suites
 from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.suites import ResultRow
-from rules_engine.suites import editing, windows
 from rules_engine.suites.definition import KEYS
-from rules_engine.suites.editing import StoredTest
 from rules_engine.suites.fields import Fields
 from rules_engine.suites.judging import current_judge
 from rules_engine.suites.report import JudgeUsed, Report, Status, rows_of
-from rules_engine.suites.serving_rules import rule_ids
-from rules_engine.suites.window_run import Progress
+from rules_engine.web.parameters import App, paging
 
 router = APIRouter(prefix="/tests", tags=["Tests"])
 

@@ -7,24 +7,12 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter
 from pydantic import Field, field_validator
 
-from rules_engine.api.wire import (
-    App,
-    Body,
-    Name,
-    NewBody,
-    Page,
-    Paged,
-    Reply,
-    ViaOodle,
-    moment,
-    new_id,
-    paging,
-    required,
-)
+from rules_engine.config.editing import Editor
 from rules_engine.errors import Invalid
-from rules_engine.pipeline.editing import Editor
 from rules_engine.rules.target import Scope
 from rules_engine.rules.template import Template
+from rules_engine.schemas.base import Body, Name, NewBody, Page, Paged, Reply, moment, new_id, required
+from rules_engine.web.parameters import App, ViaOodle, paging
 
 router = APIRouter(prefix="/eval-templates", tags=["Templates"])
 

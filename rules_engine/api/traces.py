@@ -7,25 +7,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter
 
 from rules_engine.api.scores import ScoreOut
-from rules_engine.api.wire import (
-    App,
-    FiltersQuery,
-    Id,
-    Page,
-    Paged,
-    Reply,
-    TraceIdQuery,
-    epoch,
-    moment,
-    paging,
-    query_filters,
-)
-from rules_engine.pipeline.explain import Explanation, report_trace
-from rules_engine.pipeline.search import find_spans
+from rules_engine.insights.explain import Explanation, report_trace
+from rules_engine.insights.search import find_spans
 from rules_engine.rules.target import Target
+from rules_engine.schemas.base import Id, Page, Paged, Reply, epoch, moment
 from rules_engine.spans.reading import describe
 from rules_engine.store.spans import SpanQuery, StoredSpan
 from rules_engine.store.sql import Tx
+from rules_engine.web.parameters import App, FiltersQuery, TraceIdQuery, paging, query_filters
 
 router = APIRouter(tags=["Spans"])
 

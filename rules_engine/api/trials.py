@@ -9,12 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from rules_engine.api.evaluations import TargetOut, target_fields
 from rules_engine.api.rules import NewRule
 from rules_engine.api.templates import check_type
-from rules_engine.api.wire import App, Body, Id, Name, NewBody, Reply, required
+from rules_engine.config.validation import check_rule, rule_warnings, template_of
 from rules_engine.errors import Invalid
+from rules_engine.insights.preview import Preview, preview, preview_subject, sample_span
 from rules_engine.judges.judge import JudgeError
-from rules_engine.pipeline.checks import check_rule, rule_warnings, template_of
 from rules_engine.pipeline.pipeline import Pipeline
-from rules_engine.pipeline.preview import Preview, preview, preview_subject, sample_span
 from rules_engine.rules.prompt import parse_prompt
 from rules_engine.rules.questions import Declined, Unreadable
 from rules_engine.rules.rule import Revision, Rule, compile_rule
@@ -22,10 +21,12 @@ from rules_engine.rules.target import Target
 from rules_engine.rules.template import Template, check_model_params, check_template
 from rules_engine.rules.variables import Subject
 from rules_engine.rules.verdict import decide
+from rules_engine.schemas.base import Body, Id, Name, NewBody, Reply, required
 from rules_engine.spans.reading import read
 from rules_engine.spans.span import Span
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.spans import SpanQuery
+from rules_engine.web.parameters import App
 
 router = APIRouter(tags=["Trying out"])
 
@@ -119,7 +120,7 @@ async def preview_rule(app: App, body: PreviewRequest) -> PreviewOut:
             "reason": seen.mismatch or rendering.skip_reason,
             "variables": {name: rendering.values.get(name) for name in revision.sources},
             "missing": dict(rendering.missing),
-            "request": app.gates.gate(stored).judge.body(rendering.request)
+            "request": app.limiters.limiter(stored).judge.body(rendering.request)
             if stored and rendering.request
             else None,
             "warnings": rule_warnings(revision, catalog, app.runtime.environ) if stored else [],
@@ -190,9 +191,9 @@ async def preview_stored(app: Pipeline, revision: Revision, span_id: str | None,
 async def judge_once(app: Pipeline, revision: Revision, seen: Preview) -> TestRunOut:
     if seen.rendering.request is None:
         return TestRunOut(error=seen.rendering.skip_reason)
-    gate = app.gates.gate((await app.catalog()).connection(revision.rule.connection_id))
+    gate = app.limiters.limiter((await app.catalog()).connection(revision.rule.connection_id))
     try:
-        reply = await app.gates.try_out(gate, seen.rendering.request)
+        reply = await app.limiters.try_out(gate, seen.rendering.request)
     except JudgeError as error:
         return TestRunOut(error=str(error))
     answer = reply.answers[0]

@@ -8,7 +8,7 @@ import httpx
 import typer
 
 from rules_engine.errors import Invalid, NotFound, SpanjudgeError, Unavailable
-from rules_engine.judges.network import proxy_for, trust_for
+from rules_engine.judges.hosted.network import proxy_for, trust_for
 
 DEFAULT_URL = "http://127.0.0.1:4318"
 UrlOption = Annotated[

@@ -18,7 +18,7 @@ from rules_engine.cli.terminal import err, plain, say
 from rules_engine.errors import Invalid
 
 if TYPE_CHECKING:
-    from rules_engine.api.config_file.text import ConfigFile
+    from rules_engine.config.file.text import ConfigFile
     from rules_engine.pipeline.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ def export(
     url: UrlOption = DEFAULT_URL,
 ) -> None:
     """Print the server's configuration as a file for apply. It holds no key."""
-    from rules_engine.api.config_file.text import as_json, as_yaml
+    from rules_engine.config.file.text import as_json, as_yaml
 
     with Client(url) as client:
         document = client.call("GET", "/configuration")
@@ -95,13 +95,13 @@ def export(
 
 def schema() -> None:
     """Print the JSON Schema of the configuration file, for editors."""
-    from rules_engine.api.config_file.schema import file_schema
+    from rules_engine.config.file.schema import file_schema
 
     print(json.dumps(file_schema(), indent=2))
 
 
 async def apply_at_start(pipeline: "Pipeline", path: Path) -> None:
-    from rules_engine.api.config_file import applying
+    from rules_engine.config.file import applying
 
     source, document, warnings = _load(path, pipeline.runtime.environ)
     try:
@@ -115,8 +115,8 @@ async def apply_at_start(pipeline: "Pipeline", path: Path) -> None:
 
 def _load(path: Path, environ: Mapping[str, str]) -> "tuple[ConfigFile, Any, list[str]]":
     """The file, its document with the variables filled in, and warnings."""
-    from rules_engine.api.config_file.environment import with_variables
-    from rules_engine.api.config_file.text import MAX_BYTES, parse
+    from rules_engine.config.file.environment import with_variables
+    from rules_engine.config.file.text import MAX_BYTES, parse
 
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:

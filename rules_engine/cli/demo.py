@@ -9,7 +9,7 @@ import typer
 from rules_engine.errors import Invalid
 
 if TYPE_CHECKING:
-    from rules_engine.cli.server import Server
+    from rules_engine.server.assembly import Server
 
 
 def demo(
@@ -24,8 +24,8 @@ def demo(
 ) -> None:
     """Start a server, send it sample conversations, and watch them get scored."""
     from rules_engine.cli.demo_tour import tour
-    from rules_engine.cli.server import run
-    from rules_engine.cli.settings import load_settings
+    from rules_engine.server.assembly import run
+    from rules_engine.server.settings import load_settings
 
     async def main(server: "Server") -> None:
         await tour(server.url, settings.api_key.get_secret_value(), keep_serving=keep_serving)

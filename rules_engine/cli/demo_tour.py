@@ -16,7 +16,7 @@ from rules_engine.cli.client import Client
 from rules_engine.cli.demo_traffic import Conversation
 from rules_engine.cli.terminal import out, plain, say
 from rules_engine.errors import Unavailable
-from rules_engine.judges import local
+from rules_engine.judges.local import judge
 from rules_engine.judges.providers import PROVIDERS
 
 _T = TypeVar("_T")
@@ -40,7 +40,7 @@ async def tour(url: str, key: str, *, keep_serving: bool) -> None:
     second = next(filter(_has_key, ("openai", "anthropic", "google")), first)
     _introduce(url, first, second)
     if "local" in (first, second):
-        await _aside(local.prepare)
+        await _aside(judge.prepare)
     with Client(url, key) as client:
         stages = await _aside(partial(_set_up, client, first, second))
         sent = await _aside(partial(demo_traffic.send, url, key, demo_traffic.conversations()))
@@ -60,7 +60,7 @@ def _has_key(provider: str) -> bool:
 def _introduce(url: str, first: str, second: str) -> None:
     def name(provider: str) -> str:
         if provider == "local":
-            return f"the local model, {local.DEFAULT_MODEL}"
+            return f"the local model, {judge.DEFAULT_MODEL}"
         label = "Jev" if provider == "typesafe" else provider
         return f"{label}, with the key in {PROVIDERS[provider].key_variable}"
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from rules_engine.errors import Invalid, TooLarge
-from rules_engine.suites.datasets.dataset import Dataset
-from rules_engine.suites.datasets.row import Row, is_blank, plain_name
+from rules_engine.offline.datasets.dataset import Dataset
+from rules_engine.offline.datasets.row import Row, is_blank, plain_name
 
 #: As many as one request takes, since a file is stored whole or not at all.
 MAX_ROWS = 10_000

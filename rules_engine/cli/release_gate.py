@@ -13,19 +13,19 @@ from pathlib import Path
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from rules_engine.cli.settings import load_settings
 from rules_engine.cli.terminal import err, plain, say
 from rules_engine.errors import Invalid
-from rules_engine.store.answer_cache import open_cache
+from rules_engine.offline.answer_cache import open_cache
+from rules_engine.offline.dataset_run import DatasetRun
+from rules_engine.offline.datasets.dataset import Dataset
+from rules_engine.offline.tests_file import read_tests
+from rules_engine.offline.wording import junit, report_lines
+from rules_engine.server.settings import load_settings
 from rules_engine.store.configuration import StoredConnection
 from rules_engine.store.read_only import read_connections
-from rules_engine.suites.dataset_run import DatasetRun
-from rules_engine.suites.datasets.dataset import Dataset
 from rules_engine.suites.definition import Definition
 from rules_engine.suites.judging import Choice, choose_judge
 from rules_engine.suites.report import Report, Tally, report_of, rows_of
-from rules_engine.suites.tests_file import read_tests
-from rules_engine.suites.wording import junit, report_lines
 
 _STYLES = {"passing": "bold green", "failing": "bold red", "error": "bold red", "skipped": "bold yellow"}
 _LOG_EVERY_SECONDS = 5.0

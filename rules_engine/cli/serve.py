@@ -10,7 +10,7 @@ import typer
 from rules_engine.cli.terminal import say
 
 if TYPE_CHECKING:
-    from rules_engine.cli.server import Server
+    from rules_engine.server.assembly import Server
 
 
 def _flag(text: str, default: str) -> Any:
@@ -34,8 +34,8 @@ def serve(
     """Receive spans, judge them, and serve the API. Each flag is also a SPANJUDGE_* variable."""
     flags = dict(locals())
     gc.disable()  # Imports make no garbage, and looking for some slows the start. `run` turns it on again.
-    from rules_engine.cli.server import run
-    from rules_engine.cli.settings import load_settings
+    from rules_engine.server.assembly import run
+    from rules_engine.server.settings import load_settings
 
     run(load_settings(**flags), _announce)
 

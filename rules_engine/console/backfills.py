@@ -7,12 +7,13 @@ from fastapi.responses import HTMLResponse
 
 from rules_engine.api import backfills
 from rules_engine.api.backfills import BackfillOut, NewBackfill
-from rules_engine.api.wire import App, moment
+from rules_engine.backfills.picks import MICROSECONDS
 from rules_engine.console import drawer, pages
 from rules_engine.console.forms import Form
 from rules_engine.errors import Invalid
-from rules_engine.pipeline.backfill_picks import MICROSECONDS
 from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.schemas.base import moment
+from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/evaluators/{rule_id}/backfill")
 

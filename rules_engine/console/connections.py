@@ -15,14 +15,14 @@ from rules_engine.api.connections import (
     try_connection,
     update_connection,
 )
-from rules_engine.api.wire import App
 from rules_engine.console.formats import pretty
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import redirect, render
 from rules_engine.errors import Invalid
+from rules_engine.judges.hosted.url_secrets import masked
 from rules_engine.judges.providers import PROVIDERS, model_for
-from rules_engine.judges.url_secrets import masked
 from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/connections")
 

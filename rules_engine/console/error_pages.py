@@ -7,11 +7,11 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from rules_engine.api.access import is_page
-from rules_engine.api.failures import as_invalid, status_of
 from rules_engine.console.pages import render
 from rules_engine.errors import SpanjudgeError
 from rules_engine.spans.text import clean_text
+from rules_engine.web.access import is_page
+from rules_engine.web.failures import as_invalid, status_of
 
 
 def install(app: FastAPI) -> None:

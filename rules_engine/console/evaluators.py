@@ -10,24 +10,25 @@ from rules_engine.api.evaluations import EvaluationOut, retry_evaluation
 from rules_engine.api.rules import RuleChange, delete_rule, update_rule
 from rules_engine.api.scores import ScoreOut
 from rules_engine.api.stats import Stats, rule_stats
-from rules_engine.api.wire import App, Page, moment, paging
+from rules_engine.config.validation import rule_warnings
 from rules_engine.console import trust
 from rules_engine.console.drawer import render_tab, rule_rows
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import local_path, redirect, render
 from rules_engine.console.periods import PERIODS, seconds_of
 from rules_engine.console.plots import Line
+from rules_engine.insights.diagnostics import troubles
+from rules_engine.insights.search import MAX_COUNTED
 from rules_engine.judges.providers import PROVIDERS, model_for
-from rules_engine.pipeline.checks import rule_warnings
-from rules_engine.pipeline.health import troubles
-from rules_engine.pipeline.search import MAX_COUNTED
 from rules_engine.rules.rule import Revision
+from rules_engine.schemas.base import Page, moment
 from rules_engine.store import evaluations, scores, spans
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.evaluations import EvaluationQuery, Status
 from rules_engine.store.scores import ScoreQuery
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
+from rules_engine.web.parameters import App, paging
 
 router = APIRouter()
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from rules_engine.console.forms import Form
 from rules_engine.errors import Invalid
-from rules_engine.pipeline.seen import Seen
+from rules_engine.insights.recent_fields import Seen
 from rules_engine.rules.fields import COLUMNS, SPAN_PREFIX
 from rules_engine.rules.filters import Filter, parse_filters
 

@@ -12,13 +12,14 @@ from rules_engine.api.templates import (
     delete_template,
     update_template,
 )
-from rules_engine.api.wire import App, required
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import link, redirect, render
 from rules_engine.rules.prompt import parse_prompt
 from rules_engine.rules.rule import Rule
 from rules_engine.rules.template import Template
+from rules_engine.schemas.base import required
 from rules_engine.store.catalog import Catalog
+from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/library")
 

@@ -3,10 +3,10 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 
-from rules_engine.api.access import LOGIN_COOKIE, LOGIN_SECONDS, Access
-from rules_engine.api.wire import App
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import STATIC, local_path, redirect, render
+from rules_engine.web.access import LOGIN_COOKIE, LOGIN_SECONDS, Access
+from rules_engine.web.parameters import App
 
 router = APIRouter()
 

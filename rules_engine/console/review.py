@@ -6,15 +6,15 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from rules_engine.api.labels import MAX_REVIEWED, LabelOut, NewLabel, create_labels, review
-from rules_engine.api.wire import App
 from rules_engine.console.drawer import render_tab
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import HEADERS, link, redirect
 from rules_engine.errors import Invalid
-from rules_engine.pipeline.basis import Basis, basis_of
-from rules_engine.pipeline.labelling import Queue
 from rules_engine.spans.text import as_text
 from rules_engine.store import labels
+from rules_engine.trust.basis import Basis, basis_of
+from rules_engine.trust.labelling import Queue
+from rules_engine.web.parameters import App
 
 router = APIRouter()
 

@@ -7,22 +7,22 @@ from fastapi import APIRouter, Request, Response
 
 from rules_engine.api.rules import NewRule, RuleChange, create_rule, update_rule
 from rules_engine.api.trials import PreviewRequest, draft_revision, judge_once, preview_rule, preview_stored
-from rules_engine.api.wire import App
 from rules_engine.console import filter_rows, rule_fields
 from rules_engine.console.formats import clip
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import redirect, render
 from rules_engine.errors import Invalid, NotFound
+from rules_engine.insights.forecast import forecast
+from rules_engine.insights.recent_fields import recently_seen
 from rules_engine.judges.providers import PROVIDERS, model_for
-from rules_engine.pipeline.forecast import forecast
 from rules_engine.pipeline.pipeline import Pipeline
-from rules_engine.pipeline.seen import recently_seen
 from rules_engine.rules.rule import Revision, Rule, compile_rule
 from rules_engine.spans.conversation import CONVENTIONS, SOURCES
 from rules_engine.spans.reading import read
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.spans import SpanQuery
 from rules_engine.store.sql import Tx
+from rules_engine.web.parameters import App
 
 router = APIRouter()
 

@@ -9,20 +9,21 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
 from rules_engine.api.scores import ScoreOut
-from rules_engine.api.wire import App, Page, epoch, paging
 from rules_engine.console import filter_rows
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import HEADERS, render
 from rules_engine.console.periods import PERIODS, seconds_of
 from rules_engine.errors import Invalid
+from rules_engine.insights.recent_fields import recently_seen
+from rules_engine.insights.search import MAX_CANDIDATES, Found, find_scores, matching_scores
 from rules_engine.pipeline.pipeline import Pipeline
-from rules_engine.pipeline.search import MAX_CANDIDATES, Found, find_scores, matching_scores
-from rules_engine.pipeline.seen import recently_seen
 from rules_engine.rules.filters import Filter, parse_filters
+from rules_engine.schemas.base import Page, epoch
 from rules_engine.store import scores, spans
 from rules_engine.store.scores import ScoreQuery
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
+from rules_engine.web.parameters import App, paging
 
 router = APIRouter()
 

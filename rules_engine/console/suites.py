@@ -5,15 +5,16 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from rules_engine.api import suites as api
-from rules_engine.api.wire import App, Page
 from rules_engine.console import plots
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import redirect, render
 from rules_engine.errors import Invalid
 from rules_engine.judges.providers import PROVIDERS
+from rules_engine.monitoring.editing import get_test
+from rules_engine.schemas.base import Page
 from rules_engine.suites.definition import MODELS, OPERATORS, Definition, Threshold
-from rules_engine.suites.editing import get_test
 from rules_engine.suites.judging import LOCAL, current_judge
+from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/tests")
 

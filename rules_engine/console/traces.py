@@ -8,18 +8,19 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from rules_engine.api.scores import ScoreOut
-from rules_engine.api.wire import App, Id
 from rules_engine.console.drawer import chain_order
 from rules_engine.console.pages import render
-from rules_engine.pipeline.explain import Explanation, TraceReport, report_trace
-from rules_engine.pipeline.material import readable_material
-from rules_engine.pipeline.verdicts import ChainVerdict, chain_verdicts
+from rules_engine.insights.explain import Explanation, TraceReport, report_trace
+from rules_engine.insights.verdicts import ChainVerdict, chain_verdicts
+from rules_engine.pipeline.loading import load_target
 from rules_engine.rules.target import Target
+from rules_engine.schemas.base import Id
 from rules_engine.spans.facts import Facts
 from rules_engine.spans.reading import describe
 from rules_engine.spans.span import Span
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.sql import Tx
+from rules_engine.web.parameters import App
 
 router = APIRouter()
 
@@ -56,7 +57,7 @@ async def trace_page(request: Request, app: App, trace_id: Id, span: Id = "") ->
         nodes = _nodes(report, began, length or 1)
         chosen = max(nodes, key=lambda node: _interest(node, span), default=None)
         target = Target("span", trace_id, chosen.span.span_id) if chosen else None
-        material = readable_material(tx, target, documents=True) if target else None
+        material = load_target(tx, target, documents=True) if target else None
         shown = [one for one in report.explanations if one == target or one.scope != "span"]
         explained = {one.score.id for group in report.explanations.values() for one in group if one.score}
         return {

@@ -16,7 +16,6 @@ from rules_engine.api.calibrations import (
     delete_calibration,
 )
 from rules_engine.api.estimates import estimate_rule, rule_agreement
-from rules_engine.api.wire import App
 from rules_engine.console import review
 from rules_engine.console.drawer import render_tab
 from rules_engine.console.formats import utc
@@ -24,11 +23,12 @@ from rules_engine.console.forms import Form, as_percentage
 from rules_engine.console.pages import fragment, redirect
 from rules_engine.console.plots import position
 from rules_engine.errors import Invalid
-from rules_engine.pipeline.basis import basis_of
-from rules_engine.pipeline.calibration import require_gate
-from rules_engine.pipeline.drift import standing
-from rules_engine.pipeline.opinions import second_judges
 from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.trust.basis import basis_of
+from rules_engine.trust.calibration import require_gate
+from rules_engine.trust.drift import standing
+from rules_engine.trust.second_opinions import second_judges
+from rules_engine.web.parameters import App
 
 router = APIRouter()
 router.include_router(review.router)

@@ -15,7 +15,7 @@ from rules_engine.exports import events
 from rules_engine.exports.courier import Courier, Round
 from rules_engine.exports.receipts import Receipt, send
 from rules_engine.exports.settings import OtlpSettings
-from rules_engine.judges.http import make_client
+from rules_engine.judges.hosted.http import make_client
 from rules_engine.pipeline.outcome import retry_delay
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import outbox

@@ -6,8 +6,8 @@ from typing import Literal
 
 import httpx
 
-from rules_engine.judges.failures import wait_hint
-from rules_engine.judges.http import NoResponse, NoWay, Response, post
+from rules_engine.judges.hosted.failures import wait_hint
+from rules_engine.judges.hosted.http import NoResponse, NoWay, Response, post
 
 DEADLINE_SECONDS = 15.0
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import httpx
 
 from rules_engine.errors import Invalid
-from rules_engine.judges.urls import check_url
+from rules_engine.judges.hosted.urls import check_url
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ import orjson
 from rules_engine.exports.courier import Courier, Round
 from rules_engine.exports.receipts import Receipt, send
 from rules_engine.exports.settings import WebhookSettings
-from rules_engine.judges.http import make_client
+from rules_engine.judges.hosted.http import make_client
 from rules_engine.pipeline.runtime import Notice, Runtime
 from rules_engine.spans.text import clean_text
 from rules_engine.store import outbox

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rules_engine.errors import Invalid
-from rules_engine.judges import local, local_prompt
-from rules_engine.judges.anthropic_chat import AnthropicChat
+from rules_engine.judges.chat.anthropic import AnthropicChat
+from rules_engine.judges.chat.openai import AzureChat, CompatibleChat, OpenAIChat
+from rules_engine.judges.chat.params import check_params
 from rules_engine.judges.connection import Connection
+from rules_engine.judges.decision.system_one import SystemOne
+from rules_engine.judges.hosted.judge import RemoteJudge, Target
+from rules_engine.judges.hosted.protocol import Wire
+from rules_engine.judges.hosted.urls import check_url, origin
 from rules_engine.judges.judge import Judge, harmless_request
-from rules_engine.judges.openai_chat import AzureChat, CompatibleChat, OpenAIChat
-from rules_engine.judges.params import check_params
-from rules_engine.judges.remote import RemoteJudge, Target
-from rules_engine.judges.system_one import SystemOne
-from rules_engine.judges.urls import check_url, origin
-from rules_engine.judges.wire import Wire
+from rules_engine.judges.local import judge, prompt
 from rules_engine.rules.questions import Question, Request
 
 MAX_CONCURRENCY = 1024
@@ -121,7 +121,7 @@ PROVIDERS: Mapping[str, Provider] = {
         url_variable="ANTHROPIC_BASE_URL",
         price_vendor="anthropic",
     ),
-    "local": Provider("decision", "Local model", None, default_model=local.DEFAULT_MODEL),
+    "local": Provider("decision", "Local model", None, default_model=judge.DEFAULT_MODEL),
 }
 
 
@@ -130,7 +130,7 @@ def open_judge(connection: Connection, environ: Mapping[str, str]) -> Judge:
     provider = _provider(connection)
     deadline = connection.timeout_seconds or provider.timeout_seconds
     if provider.wire is None:
-        return local.LocalJudge(deadline)
+        return judge.LocalJudge(deadline)
     url, key = endpoint(connection, environ), _key(connection, environ)
     remedy = _key_remedy(connection, environ)
     target = Target(url, key, remedy, _obstacle(connection, environ), deadline, provider.price_vendor)
@@ -193,7 +193,7 @@ def probe_request(connection: Connection, model: str) -> Request:
 
 def question_warnings(connection: Connection, question: Question) -> list[str]:
     """What this connection's judge is known to get wrong about such a question."""
-    return local_prompt.warnings(question) if _provider(connection).wire is None else []
+    return prompt.warnings(question) if _provider(connection).wire is None else []
 
 
 def _provider(connection: Connection) -> Provider:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from rules_engine.queue.interface import Queue
 from rules_engine.rules.admission import SpanBatch, refusal_given
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target, stored_session_id
@@ -12,7 +13,7 @@ from rules_engine.spans.span import Span
 from rules_engine.store import buckets, evaluations, settling
 from rules_engine.store.counts import Tally
 from rules_engine.store.evaluations import Origin, Token
-from rules_engine.store.queue import Job, Priority, Queue
+from rules_engine.store.jobs import Job, Priority
 from rules_engine.store.sql import Tx
 
 

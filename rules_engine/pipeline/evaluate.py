@@ -8,17 +8,17 @@ from contextlib import suppress
 
 from rules_engine.errors import Unavailable
 from rules_engine.judges.judge import BadRequest, ConnectionDown, TryLater
-from rules_engine.pipeline.gates import Gate, Gates
+from rules_engine.pipeline.cap import needs_token, take_tokens
+from rules_engine.pipeline.limiters import Limiter, Limiters
 from rules_engine.pipeline.outcome import Outcome, retry_delay, shares
 from rules_engine.pipeline.plan import Plan, due_work, request_of
 from rules_engine.pipeline.planner import Planner
 from rules_engine.pipeline.record import give_up, record
 from rules_engine.pipeline.room import Room
 from rules_engine.pipeline.runtime import Runtime
-from rules_engine.pipeline.tokens import needs_token, take_tokens
 from rules_engine.store.batcher import Batcher
+from rules_engine.store.jobs import Job
 from rules_engine.store.payloads import MIB
-from rules_engine.store.queue import Job
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +32,9 @@ _WAITING_BYTES = 24 * MIB
 class Worker:
     """Jobs run side by side, and share each of their trips to the database."""
 
-    def __init__(self, runtime: Runtime, gates: Gates) -> None:
+    def __init__(self, runtime: Runtime, limiters: Limiters) -> None:
         self._runtime = runtime
-        self._gates = gates
+        self._limiters = limiters
         database = runtime.database
         self._planner = Planner(runtime)
         self._rooms: dict[str, Room] = defaultdict(lambda: Room(_WAITING_BYTES))
@@ -46,11 +46,11 @@ class Worker:
 
     async def handle(self, job: Job) -> bool:
         """False when the job is not done, and must be handed out again."""
-        while (wait := self._gates.closed_for(job.connection_id)) and not self._gates.stopping:
+        while (wait := self._limiters.closed_for(job.connection_id)) and not self._limiters.stopping:
             await asyncio.sleep(wait)
-            if self._runtime.queue.counts_jobs and not self._gates.closed_for(job.connection_id):
+            if self._runtime.queue.counts_jobs and not self._limiters.closed_for(job.connection_id):
                 return False  # It was counted under a limit that may have been lowered since.
-        if self._gates.stopping:
+        if self._limiters.stopping:
             return False
         try:
             done = await self._do(job)
@@ -108,19 +108,19 @@ class Worker:
         connection_id = call[0].evaluation.connection_id
         if not self._may_call(connection_id, plan):
             return False
-        gate = self._gates.gate(self._runtime.catalogs.latest.connections[connection_id])
-        async with gate.slots:
+        limiter = self._limiters.limiter(self._runtime.catalogs.latest.connections[connection_id])
+        async with limiter.slots:
             if not self._may_call(connection_id, plan):
                 return False
             ready, refused = await self._with_tokens(call)
-            outcomes = await self._ask(gate, ready) if ready else []
+            outcomes = await self._ask(limiter, ready) if ready else []
         await self._record(refused + outcomes)
         return True
 
     def _may_call(self, connection_id: str, plan: Plan) -> bool:
         """While a call waits for its turn, its rule may be paused or deleted, or its connection held."""
         unchanged = self._runtime.catalogs.latest.edition == plan.edition
-        return unchanged and not self._gates.stopping and not self._gates.closed_for(connection_id)
+        return unchanged and not self._limiters.stopping and not self._limiters.closed_for(connection_id)
 
     async def _with_tokens(self, call: list[Outcome]) -> tuple[list[Outcome], list[Outcome]]:
         catalog = self._runtime.catalogs.latest
@@ -132,10 +132,10 @@ class Worker:
             filter(None, refusals.values())
         )
 
-    async def _ask(self, gate: Gate, call: list[Outcome]) -> list[Outcome]:
+    async def _ask(self, limiter: Limiter, call: list[Outcome]) -> list[Outcome]:
         clock = self._runtime.clock
         try:
-            reply = await self._gates.ask(gate, request_of(call))
+            reply = await self._limiters.ask(limiter, request_of(call))
             answers = zip(call, reply.answers, shares(reply.usage, len(call)), strict=True)
             return [one.answered(answer, usage, clock()) for one, answer, usage in answers]
         except TryLater as error:
@@ -147,10 +147,10 @@ class Worker:
             return [one.put_off(one.evaluation.not_before, reason)._replace(called=True) for one in call]
         except BadRequest as error:
             if len(call) > 1:  # One rule's bad question must not fail the rules that share its call.
-                return [outcome for one in call for outcome in await self._ask(gate, [one])]
+                return [outcome for one in call for outcome in await self._ask(limiter, [one])]
             return [call[0].failed("bad_request", str(error))._replace(called=True)]
         except Exception as error:
-            log.exception("A call to %r failed in an unforeseen way", gate.stored.connection.name)
+            log.exception("A call to %r failed in an unforeseen way", limiter.stored.connection.name)
             return [one.failed("internal", f"The call failed ({type(error).__name__}).") for one in call]
 
     async def _record(self, outcomes: Sequence[Outcome]) -> None:

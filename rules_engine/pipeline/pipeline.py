@@ -7,19 +7,19 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from rules_engine.pipeline import housekeeping
-from rules_engine.pipeline.clock import ClockRecovery, WatchedClock
-from rules_engine.pipeline.editing import Editor
+from rules_engine.config.editing import Editor
 from rules_engine.pipeline.evaluate import Worker
-from rules_engine.pipeline.gates import Gates
 from rules_engine.pipeline.ingest import Ingest
+from rules_engine.pipeline.limiters import Limiters
 from rules_engine.pipeline.runtime import Options, Runtime
-from rules_engine.pipeline.scheduler import Scheduler
 from rules_engine.pipeline.settle import settle
+from rules_engine.queue.interface import Queue
+from rules_engine.queue.local import LocalQueue
+from rules_engine.server import housekeeping
+from rules_engine.server.clock import ClockRecovery, WatchedClock
+from rules_engine.server.scheduler import Scheduler
 from rules_engine.store.catalog import Catalog, CatalogCache
 from rules_engine.store.database import Database
-from rules_engine.store.local_queue import LocalQueue
-from rules_engine.store.queue import Queue
 from rules_engine.store.url_sealing import seal_urls
 from rules_engine.store.vault import Vault
 
@@ -62,11 +62,11 @@ class Pipeline:
             database, vault, catalogs, queue, options or Options(), environ, clock
         )
         self.ingest = Ingest(runtime)
-        self.gates = Gates(runtime)
-        self._worker = Worker(runtime, self.gates)
+        self.limiters = Limiters(runtime)
+        self._worker = Worker(runtime, self.limiters)
         self.every(_TICK_SECONDS, "refresh", self._refresh, on_every_node=True)
         self.every(_TICK_SECONDS, "settle", lambda: settle(runtime))
-        self.every(1.0, "probe", self.gates.probe_paused)
+        self.every(1.0, "probe", self.limiters.probe_paused)
         self.every(
             housekeeping.interval(runtime), "tidy", lambda: housekeeping.tidy(runtime, self.clock.cautious())
         )
@@ -103,29 +103,29 @@ class Pipeline:
             await self._stop()
 
     async def _stop(self) -> None:
-        self.gates.stopping = True
+        self.limiters.stopping = True
         await self._scheduler.stop()
         await self.ingest.idle()
         await self.runtime.queue.stop(self.runtime.options.grace_seconds)
         await self._worker.idle()
-        await self.gates.close()
+        await self.limiters.close()
         await asyncio.to_thread(self.database.close)
 
     def _join_cluster(self, database: Database, catalogs: CatalogCache, clock: Callable[[], float]) -> Queue:
         # These need the postgres extra.
-        from rules_engine.store.cluster_queue import ClusterQueue
-        from rules_engine.store.sessions import Turns
+        from rules_engine.queue.cluster import ClusterQueue
+        from rules_engine.queue.postgres_links import TimedJobLocks
 
         queue = ClusterQueue(database, catalogs, self._limit, clock)
         assert database.server
-        self._scheduler.turns = Turns(database.server)
+        self._scheduler.turns = TimedJobLocks(database.server)
         self.every(_TRIM_SECONDS, "trim the queue's log", queue.tidy)
         self.every(_STALL_SECONDS, "end stalled writes", queue.end_stalled_writes, on_every_node=True)
         return queue
 
     async def _refresh(self) -> None:
         await self.catalog()
-        await self.gates.close_unused()
+        await self.limiters.close_unused()
 
     def _limit(self, connection_id: str) -> int:
         stored = self.runtime.catalogs.latest.connections.get(connection_id)

@@ -9,7 +9,7 @@ import orjson
 
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.providers import PROVIDERS, model_for
-from rules_engine.pipeline.material import Material, load_material
+from rules_engine.pipeline.loading import LoadedTarget, load_targets
 from rules_engine.pipeline.outcome import Outcome
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.pipeline.twins import judged_elsewhere
@@ -21,8 +21,8 @@ from rules_engine.rules.rule import Revision
 from rules_engine.rules.variables import Subject
 from rules_engine.store import configuration, evaluations
 from rules_engine.store.catalog import Catalog
+from rules_engine.store.jobs import Job
 from rules_engine.store.payloads import MIB, Allowance
-from rules_engine.store.queue import Job
 from rules_engine.store.sql import Tx
 
 PAUSED = "The rule is paused. The evaluation goes on when it is resumed."
@@ -74,7 +74,7 @@ def prepare(tx: Tx, runtime: Runtime, due: Sequence[Outcome], allowance: Allowan
     stopped = {each.evaluation.id: found for each in due if (found := _stopped(each, catalog, now))}
     live = [outcome for outcome in due if outcome.evaluation.id not in stopped]
     with_documents = {each.target for each in live if each.revision.reads_documents}
-    material = load_material(tx, {outcome.target for outcome in live}, with_documents, allowance)
+    material = load_targets(tx, {outcome.target for outcome in live}, with_documents, allowance)
     twins = judged_elsewhere(tx, live, material, allowance)
     prepared = [
         outcome.skipped(_TWIN.format(twin))
@@ -120,7 +120,7 @@ def _stopped(outcome: Outcome, catalog: Catalog, now: float) -> Outcome | None:
 
 
 def _rendered(
-    outcome: Outcome, material: Material | None, runtime: Runtime, catalog: Catalog, now: float
+    outcome: Outcome, material: LoadedTarget | None, runtime: Runtime, catalog: Catalog, now: float
 ) -> Outcome:
     if material is None:
         return outcome.skipped("Its spans are no longer stored.")

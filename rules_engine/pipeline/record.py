@@ -6,19 +6,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rules_engine.pipeline.admit import Admissions
-from rules_engine.pipeline.material import spans_of
+from rules_engine.pipeline.cap import waits_in_vain
+from rules_engine.pipeline.loading import spans_of
 from rules_engine.pipeline.outcome import Outcome
 from rules_engine.pipeline.plan import PAUSED
+from rules_engine.pipeline.reopen import amounts_of, forget
 from rules_engine.pipeline.runtime import Runtime
-from rules_engine.pipeline.tokens import waits_in_vain
-from rules_engine.pipeline.undo import amounts_of, forget
 from rules_engine.rules.admission import audited, mismatch
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
 from rules_engine.store import evaluations, scores
 from rules_engine.store.counts import Tally
 from rules_engine.store.evaluations import Token
-from rules_engine.store.queue import Job, Priority
+from rules_engine.store.jobs import Job, Priority
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.work import Evaluation
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rules_engine.queue.interface import Queue
 from rules_engine.store.catalog import CatalogCache
 from rules_engine.store.database import Database
-from rules_engine.store.queue import Queue
 from rules_engine.store.sql import Tx
 from rules_engine.store.vault import Vault
 

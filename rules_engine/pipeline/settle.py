@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from rules_engine.errors import Unavailable
 from rules_engine.pipeline.admit import Admissions
-from rules_engine.pipeline.material import spans_of
+from rules_engine.pipeline.loading import spans_of
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.admission import mismatch
 from rules_engine.rules.rule import Revision

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from rules_engine.pipeline.material import Material, load_material
+from rules_engine.pipeline.loading import LoadedTarget, load_targets
 from rules_engine.pipeline.outcome import Outcome
 from rules_engine.rules.render import render
 from rules_engine.rules.rule import Revision
@@ -18,7 +18,7 @@ from rules_engine.store.tables.work import Evaluation
 
 
 def judged_elsewhere(
-    tx: Tx, due: Sequence[Outcome], material: Mapping[Target, Material], allowance: Allowance
+    tx: Tx, due: Sequence[Outcome], material: Mapping[Target, LoadedTarget], allowance: Allowance
 ) -> dict[int, Target]:
     """By evaluation id, the twin on which the same rule judges the call instead.
 
@@ -33,7 +33,7 @@ def judged_elsewhere(
         if row.status != "skipped":
             rivals[row.target][row.rule_id] = row
     loaded = {
-        **load_material(tx, {Target.of(key) for key in rivals} - material.keys(), (), allowance),
+        **load_targets(tx, {Target.of(key) for key in rivals} - material.keys(), (), allowance),
         **material,
     }
     found = {}
@@ -52,11 +52,11 @@ def judged_elsewhere(
     return found
 
 
-def _same_call(a: Material, b: Material, nested: bool) -> bool:
+def _same_call(a: LoadedTarget, b: LoadedTarget, nested: bool) -> bool:
     return are_twins(a.spans[0], a.subject.conversation, b.spans[0], b.subject.conversation, nested=nested)
 
 
-def _rank(row: Evaluation, material: Material, revision: Revision) -> tuple[bool, bool, int]:
+def _rank(row: Evaluation, material: LoadedTarget, revision: Revision) -> tuple[bool, bool, int]:
     """First a span that has the rule's variables, then one that needs no log records, then the older."""
     lacking = bool(render(revision, material.subject, decision=False, default_model="").missing)
     return lacking, not read(material.spans[0]).has_content, row.id

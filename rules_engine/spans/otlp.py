@@ -11,7 +11,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs_service
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as trace_service
 
-from rules_engine.spans import otlp_json, wire
+from rules_engine.spans import otlp_json, protobuf_frames
 from rules_engine.spans.events import carries_content
 from rules_engine.spans.limits import MAX_ATTRIBUTES, MAX_ITEMS
 from rules_engine.spans.log_record import LogRecord
@@ -198,16 +198,16 @@ def _parsed_groups(body: bytes, signal: Signal, most: int) -> _Groups | None:
 def _salvage(body: bytes, signal: Signal, faults: Faults) -> _Groups:
     """Take a request apart by hand, because the parser refuses all of it for one bad string."""
 
-    def parse(data: wire.Bytes, part: Any) -> Any:
+    def parse(data: protobuf_frames.Bytes, part: Any) -> Any:
         try:
-            data = wire.repair(data, part.message_type)
+            data = protobuf_frames.repair(data, part.message_type)
             # It must also parse as deep as it will be stored.
-            stored = wire.delimited(part.number, data)
+            stored = protobuf_frames.delimited(part.number, data)
             if part is not signal.resource:
-                stored = wire.delimited(signal.scopes.number, stored)
+                stored = protobuf_frames.delimited(signal.scopes.number, stored)
             GetMessageClass(signal.resources.message_type).FromString(stored)
         except DecodeError:
-            raise otlp_json.Malformed(wire.DAMAGED) from None
+            raise otlp_json.Malformed(protobuf_frames.DAMAGED) from None
         return GetMessageClass(part.message_type).FromString(bytes(data))
 
     return sound_parts(protobuf_outline(body, signal, faults), parse, signal, faults)

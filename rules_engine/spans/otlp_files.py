@@ -12,7 +12,7 @@ import orjson
 from google.protobuf.message import DecodeError
 
 from rules_engine.errors import Invalid, TooLarge
-from rules_engine.spans import wire
+from rules_engine.spans import protobuf_frames
 from rules_engine.spans.compression import MAX_BODY_BYTES, ZstdReader, inflate
 from rules_engine.spans.otlp_outline import OLD_SCOPES_FIELD, Encoding
 
@@ -113,9 +113,13 @@ def _framed(file: BinaryIO) -> Iterator[SavedRequest]:
 def _protobuf(body: bytes, place: str = "") -> SavedRequest:
     """Nothing names the signal. But a span's first field is an id, and a log record's is never bytes."""
     try:
-        resources = wire.children(body, 1)
-        scopes = (scope for resource in resources for scope in wire.children(resource, 2, OLD_SCOPES_FIELD))
-        first = next((item for scope in scopes for item in wire.children(scope, 2)), b"\n")
+        resources = protobuf_frames.children(body, 1)
+        scopes = (
+            scope
+            for resource in resources
+            for scope in protobuf_frames.children(resource, 2, OLD_SCOPES_FIELD)
+        )
+        first = next((item for scope in scopes for item in protobuf_frames.children(scope, 2)), b"\n")
     except DecodeError:
         return SavedRequest(body, "protobuf", None, place)
     return SavedRequest(body, "protobuf", "traces" if first[:1] in (b"\n", b"\x12") else "logs", place)

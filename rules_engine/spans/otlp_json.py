@@ -11,8 +11,8 @@ from google.protobuf.message_factory import GetMessageClass
 
 from rules_engine.errors import Invalid, TooLarge
 from rules_engine.spans.limits import MAX_VALUE_DEPTH
+from rules_engine.spans.protobuf_frames import replace_bad_utf8
 from rules_engine.spans.text import clean_text
-from rules_engine.spans.wire import replace_bad_utf8
 
 TOO_DEEP = "the JSON body is nested hundreds of levels deep"
 

@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from rules_engine.errors import Invalid, TooLarge
-from rules_engine.spans import wire
+from rules_engine.spans import protobuf_frames
 from rules_engine.spans.limits import MAX_ITEMS, MAX_REPEATED_BYTES
 from rules_engine.spans.otlp_json import Malformed
 from rules_engine.spans.otlp_large_json import LongArray
@@ -110,12 +110,14 @@ def protobuf_outline(body: bytes, signal: Signal, faults: Faults) -> Outline:
     """The parts are views on the body."""
     counts: Counter[tuple[str, int]] = Counter()
 
-    def split(message: wire.Bytes, noun: str, *listed: int) -> tuple[bytes, list[wire.Bytes]]:
+    def split(
+        message: protobuf_frames.Bytes, noun: str, *listed: int
+    ) -> tuple[bytes, list[protobuf_frames.Bytes]]:
         """A message's head, which is its resource or scope, and the first of its lists that is not empty."""
-        found: dict[int, list[wire.Bytes]] = {number: [] for number in (1, *listed)}
+        found: dict[int, list[protobuf_frames.Bytes]] = {number: [] for number in (1, *listed)}
         stray = 0
-        for number, kind, value in wire.fields(message):
-            if kind == wire.DELIMITED and number in found:
+        for number, kind, value in protobuf_frames.fields(message):
+            if kind == protobuf_frames.DELIMITED and number in found:
                 found[number].append(value)
             elif number != _SCHEMA_URL_FIELD:
                 stray = number

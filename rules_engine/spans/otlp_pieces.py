@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from rules_engine.errors import TooLarge
-from rules_engine.spans import otlp_json, wire
+from rules_engine.spans import otlp_json, protobuf_frames
 from rules_engine.spans.limits import MAX_DECODED_ITEM_BYTES, MAX_VALUE_DEPTH
 from rules_engine.spans.otlp_json import Malformed
 from rules_engine.spans.otlp_large_json import LargeObject, LongArray, LongString, open_large
@@ -31,7 +31,9 @@ _MAX_FIELDS_WEIGHED = 10_000_000
 #: Every byte but those that can open a message or a value. In protobuf these are the tags of OTLP's
 #: message fields, whose first byte has its top bit set if the tag is padded.
 _TAGS = bytes(
-    number << 3 | wire.DELIMITED | top for number in (1, 2, 3, 5, 6, 9, 11, 13, 15) for top in (0, 128)
+    number << 3 | protobuf_frames.DELIMITED | top
+    for number in (1, 2, 3, 5, 6, 9, 11, 13, 15)
+    for top in (0, 128)
 )
 _OTHER_BYTES = {
     encoding: bytes(set(range(256)) - set(openers))
@@ -58,8 +60,10 @@ class Pieces:
         else:
             outline = protobuf_outline(body, signal, self.faults)
 
-        def checked(part: Any, field: Any) -> wire.Bytes:
-            data: wire.Bytes = _as_protobuf(part, field.message_type) if encoding == "json" else part
+        def checked(part: Any, field: Any) -> protobuf_frames.Bytes:
+            data: protobuf_frames.Bytes = (
+                _as_protobuf(part, field.message_type) if encoding == "json" else part
+            )
             if len(data) > PIECE_BYTES:
                 self._weigh(data, field)
             return data
@@ -76,7 +80,7 @@ class Pieces:
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         """Each piece, after the number of items that come before it."""
-        framed: list[wire.Bytes] = []
+        framed: list[protobuf_frames.Bytes] = []
         before = count = size = 0
         for resource, scope, items in self._groups:
             if self.signal is not TRACES:  # A log record is stored without them.
@@ -93,16 +97,16 @@ class Pieces:
         if framed:
             yield before, b"".join(framed)
 
-    def _weigh(self, data: wire.Bytes, part: Any) -> None:
+    def _weigh(self, data: protobuf_frames.Bytes, part: Any) -> None:
         """Refuses a part that cannot be cut, and that would decode to too much."""
         weight = 0
-        waiting = [(wire.fields(data), _inner_messages(part.message_type))]
+        waiting = [(protobuf_frames.fields(data), _inner_messages(part.message_type))]
         try:
             while waiting:
                 fields, inner = waiting[-1]
                 for number, kind, value in fields:
                     self._fields_weighed += 1
-                    message = inner.get(number) if kind == wire.DELIMITED else None
+                    message = inner.get(number) if kind == protobuf_frames.DELIMITED else None
                     is_value = message is not None and message.name == "AnyValue"
                     weight += 16 if message is None else _VALUE_BYTES if is_value else _MESSAGE_BYTES
                     if weight > MAX_DECODED_ITEM_BYTES or self._fields_weighed > _MAX_FIELDS_WEIGHED:
@@ -110,14 +114,14 @@ class Pieces:
                         raise TooLarge(f"{problem}: decoded, it is over {MAX_DECODED_ITEM_BYTES >> 20} MiB")
                     # A value of a few bytes, such as a number, has no room for much more.
                     if message is not None and len(value) > (11 if is_value else 0):
-                        waiting.append((wire.fields(value), _inner_messages(message)))
+                        waiting.append((protobuf_frames.fields(value), _inner_messages(message)))
                         break
                 else:
                     waiting.pop()
-                if len(waiting) > wire.PARSER_DEPTH:
+                if len(waiting) > protobuf_frames.PARSER_DEPTH:
                     raise DecodeError
         except DecodeError:
-            raise Malformed(wire.DAMAGED) from None
+            raise Malformed(protobuf_frames.DAMAGED) from None
 
 
 @cache
@@ -125,13 +129,20 @@ def _inner_messages(descriptor: Any) -> dict[int, Any]:
     return {field.number: field.message_type for field in descriptor.fields if field.message_type}
 
 
-def _framed(resource: wire.Bytes, scope: wire.Bytes, items: list[wire.Bytes]) -> list[wire.Bytes]:
+def _framed(
+    resource: protobuf_frames.Bytes, scope: protobuf_frames.Bytes, items: list[protobuf_frames.Bytes]
+) -> list[protobuf_frames.Bytes]:
     """One entry of a request, in parts, so that a large item is copied only once."""
-    inner = [wire.header(1, len(scope)), scope]
+    inner = [protobuf_frames.header(1, len(scope)), scope]
     for item in items:
-        inner += (wire.header(2, len(item)), item)
-    outer = [wire.header(1, len(resource)), resource, wire.header(2, sum(map(len, inner))), *inner]
-    return [wire.header(1, sum(map(len, outer))), *outer]
+        inner += (protobuf_frames.header(2, len(item)), item)
+    outer = [
+        protobuf_frames.header(1, len(resource)),
+        resource,
+        protobuf_frames.header(2, sum(map(len, inner))),
+        *inner,
+    ]
+    return [protobuf_frames.header(1, sum(map(len, outer))), *outer]
 
 
 def _as_protobuf(value: Any, descriptor: Any, depth: int = 0) -> bytes:
@@ -143,7 +154,7 @@ def _as_protobuf(value: Any, descriptor: Any, depth: int = 0) -> bytes:
         key = field.json_name if field.json_name in value.members else field.name
         member, inner = value.get(key), field.message_type
         if isinstance(member, LongString) and field.type == field.TYPE_STRING and not field.is_repeated:
-            parts.append(wire.delimited(field.number, member.encode()))
+            parts.append(protobuf_frames.delimited(field.number, member.encode()))
         elif isinstance(member, LongString):
             parts.append(_as_protobuf({key: member.encode().decode()}, descriptor, depth))
         elif inner and isinstance(member, LongArray if field.is_repeated else LargeObject):
@@ -152,7 +163,7 @@ def _as_protobuf(value: Any, descriptor: Any, depth: int = 0) -> bytes:
                     parts.append(_as_protobuf({key: run}, descriptor, depth))
                 else:
                     data = _as_protobuf(run, inner, depth + otlp_json.is_nesting(inner))
-                    parts.append(wire.delimited(field.number, data))
+                    parts.append(protobuf_frames.delimited(field.number, data))
         elif member is not None:
             parts.append(_as_protobuf({key: member}, descriptor, depth))
     return b"".join(parts)

@@ -12,8 +12,8 @@ from rules_engine.errors import Invalid
 from rules_engine.spans.attributes import Attributes, key_values
 from rules_engine.spans.facts import Facts
 from rules_engine.spans.limits import MAX_VALUE_DEPTH
+from rules_engine.spans.protobuf_frames import delimited, varint
 from rules_engine.spans.text import clean_text
-from rules_engine.spans.wire import delimited, varint
 
 STATUS_ERROR = 2
 

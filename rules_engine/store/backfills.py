@@ -9,7 +9,7 @@ from sqlalchemy import case, delete, func, insert, select, tuple_, update
 
 from rules_engine.rules.target import Scope
 from rules_engine.store.evaluations import PENDING, Token
-from rules_engine.store.queue import Job
+from rules_engine.store.jobs import Job
 from rules_engine.store.sql import Tx, chunks, fetch
 from rules_engine.store.tables.backfills import BACKFILLS, Backfill
 from rules_engine.store.tables.results import SCORES

@@ -6,7 +6,7 @@ from sqlalchemy import Table, delete, func, select, update
 
 from rules_engine.store import arrivals, counts
 from rules_engine.store.evaluations import PENDING
-from rules_engine.store.queue import Job
+from rules_engine.store.jobs import Job
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.configuration import REVISIONS
 from rules_engine.store.tables.exports import DESTINATIONS, OUTBOX

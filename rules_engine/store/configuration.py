@@ -9,7 +9,7 @@ import orjson
 from sqlalchemy import and_, delete, func, insert, select, update
 
 from rules_engine.judges.connection import Connection
-from rules_engine.judges.url_secrets import masked
+from rules_engine.judges.hosted.url_secrets import masked
 from rules_engine.rules.rule import Revision, Rule, compile_rule
 from rules_engine.rules.template import Template
 from rules_engine.store.sql import Tx, fetch, insert_new, upsert

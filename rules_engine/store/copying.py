@@ -31,12 +31,12 @@ def copy_database(
 
     Secrets are opened with any of `vaults`, and sealed with the first. `progress` gets the rows done, of all.
     """
-    from rules_engine.store import jobs  # It needs the postgres extra, which a backup does not.
+    from rules_engine.queue import pgqueuer_tables  # It needs the postgres extra, which a backup does not.
 
     tables = declared().sorted_tables
     with source.transaction(write=False) as old, target.transaction() as new:
         secrets = _resealed(old, vaults)
-        jobs.install(new)
+        pgqueuer_tables.install(new)
         _take_empty(new, tables)
         sizes = {table.name: count(old, select(*table.primary_key)) for table in tables}
         done = 0
@@ -56,7 +56,7 @@ def copy_database(
         for connection_id, secret in secrets.items():
             new.execute(update(CONNECTIONS).where(CONNECTIONS.c.id == connection_id).values(secret=secret))
         configuration.begin_change(new)
-        jobs.put_all_pending(new, now)
+        pgqueuer_tables.put_all_pending(new, now)
         new.execute(text(f"ANALYZE pgqueuer, {_names(new, tables)}"))
     return sizes
 

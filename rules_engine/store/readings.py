@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import case, delete, tuple_
 
-from rules_engine.store.queue import Job
+from rules_engine.store.jobs import Job
 from rules_engine.store.sql import Tx, insert
 from rules_engine.store.tables.work import READINGS
 

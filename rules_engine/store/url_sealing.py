@@ -6,7 +6,7 @@ from contextlib import closing
 import orjson
 from sqlalchemy import delete, insert, select
 
-from rules_engine.judges.url_secrets import masked
+from rules_engine.judges.hosted.url_secrets import masked
 from rules_engine.store import configuration
 from rules_engine.store.database import Database
 from rules_engine.store.sql import Tx, is_postgres

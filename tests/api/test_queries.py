@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rules_engine.api.wire import moment
-from rules_engine.pipeline import search
+from rules_engine.insights import search
+from rules_engine.schemas.base import moment
 from tests.fakes import faults
 from tests.servers import RELEVANCE
 from tests.traffic import chat
@@ -177,7 +177,7 @@ def test_stats_obey_filters(server, scored):
 
 def test_verdicts_and_stats_that_stop_early_say_so(server, scored, monkeypatch):
     monkeypatch.setattr(search, "MAX_CANDIDATES", 2)
-    monkeypatch.setattr("rules_engine.pipeline.rule_history._PAGE", 1)
+    monkeypatch.setattr("rules_engine.insights.rule_history._PAGE", 1)
     rule, _ = scored
 
     assert "newest" in server.stats(rule, filters=BILLING)["warnings"][0]

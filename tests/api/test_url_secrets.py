@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from sqlalchemy import select, update
 
-from rules_engine.api.config_file.environment import with_variables
-from rules_engine.judges.url_secrets import masked, with_stored_secrets
+from rules_engine.config.file.environment import with_variables
+from rules_engine.judges.hosted.url_secrets import masked, with_stored_secrets
 from rules_engine.store.tables.configuration import CONNECTIONS
 from tests.fakes import faults
 from tests.servers import B

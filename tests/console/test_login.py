@@ -1,8 +1,8 @@
 import httpx
 import pytest
 
-from rules_engine.api.access import LOGIN_COOKIE, LOGIN_SECONDS, Access
 from rules_engine.console.pages import local_path
+from rules_engine.web.access import LOGIN_COOKIE, LOGIN_SECONDS, Access
 
 KEY = "the-servers-key"
 

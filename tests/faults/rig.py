@@ -20,14 +20,14 @@ from tests.servers import SECRET_KEY, Api, clean_environ, eventually, free_port
 # Servers are forked from a process that has done their imports. They start in a fraction of the time, and a
 # kill during the start lands in our code.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload([__name__, "rules_engine.cli.main", "rules_engine.store.cluster_queue"])
+_PROCESSES.set_forkserver_preload([__name__, "rules_engine.cli.main", "rules_engine.queue.cluster"])
 
 
 def _serve(arguments, environ, output, ahead):
-    from rules_engine.cli import server
     from rules_engine.cli.main import main
+    from rules_engine.server import assembly
 
-    server.serving = partial(server.serving, clock=lambda: time.time() + ahead.value)
+    assembly.serving = partial(assembly.serving, clock=lambda: time.time() + ahead.value)
     for stream in (1, 2):
         os.dup2(output.fileno(), stream)
     sys.stdout = os.fdopen(1, "w", closefd=False)  # The inherited one may think that it can seek.

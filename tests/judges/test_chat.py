@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rules_engine.judges.chat import read_verdict
+from rules_engine.judges.chat.replies import read_verdict
 from rules_engine.judges.providers import open_judge
 from rules_engine.rules.questions import ChatAnswer, Declined, Unreadable
 from rules_engine.spans.thinking import MARKERS

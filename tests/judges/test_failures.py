@@ -5,7 +5,7 @@ from email.utils import formatdate
 
 import pytest
 
-from rules_engine.judges import http
+from rules_engine.judges.hosted import http
 from rules_engine.judges.judge import BadRequest, ConnectionDown, JudgeError, TryLater
 from rules_engine.rules.questions import Declined, Unreadable
 from tests.fakes import faults

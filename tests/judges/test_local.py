@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from rules_engine.judges import local
 from rules_engine.judges.judge import BadRequest, ConnectionDown, TryLater
-from rules_engine.judges.local_prompt import fair_shares
+from rules_engine.judges.local import judge as local
+from rules_engine.judges.local.prompt import fair_shares
 from rules_engine.judges.providers import open_judge, question_warnings
 from rules_engine.rules.questions import Declined, Question
 from tests.judges.calls import CHOICE, NOUL, SCALE, connection, decision
@@ -132,7 +132,7 @@ def test_a_model_that_cannot_work_is_refused_and_can_be_mended(tiny, tmp_path):
 def test_loading_is_outside_the_deadline_and_survives_a_cancelled_call(tiny):
     from filelock import FileLock
 
-    from rules_engine.judges.local_files import converted
+    from rules_engine.judges.local.files import converted
 
     target = converted(tiny)
     # What a process that was stopped while converting leaves behind.
@@ -152,13 +152,13 @@ def test_loading_is_outside_the_deadline_and_survives_a_cancelled_call(tiny):
 def test_exit_does_not_wait_for_a_model_and_leaves_no_process(tiny):
     from filelock import FileLock
 
-    from rules_engine.judges.local_files import converted
+    from rules_engine.judges.local.files import converted
 
     target = converted(tiny)
     target.rename(f"{target}.partial")
     code = f"""
 import asyncio
-from rules_engine.judges.local import LocalJudge
+from rules_engine.judges.local.judge import LocalJudge
 from rules_engine.rules.questions import DecisionRequest
 asyncio.run(asyncio.wait_for(LocalJudge(9).ask(DecisionRequest({tiny!r}, {{}}, ())), 0.5))
 """

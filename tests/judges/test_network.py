@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from rules_engine.cli.client import Client
+from rules_engine.judges.hosted.network import BadNetworkSetting, proxy_for, trust_for
 from rules_engine.judges.judge import ConnectionDown, TryLater
-from rules_engine.judges.network import BadNetworkSetting, proxy_for, trust_for
 from tests.fakes.judges import FakeJudge
 from tests.judges.calls import ask, decision, opened
 from tests.servers import free_port

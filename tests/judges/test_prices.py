@@ -3,8 +3,8 @@ import asyncio
 import genai_prices
 import pytest
 
-from rules_engine.judges.prices import Pricer
-from rules_engine.judges.wire import Tokens
+from rules_engine.judges.hosted.prices import Pricer
+from rules_engine.judges.hosted.protocol import Tokens
 from tests.fakes import faults
 from tests.judges.calls import ask, connection
 

@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from rules_engine.pipeline import evaluate, material, plan, planner, record, settle
+from rules_engine.pipeline import evaluate, loading, plan, planner, record, settle
 from rules_engine.store import readings
+from rules_engine.store.jobs import Job
 from rules_engine.store.payloads import MIB
-from rules_engine.store.queue import Job
 from tests.servers import eventually
 from tests.traffic import TestSpan, chat, new_trace
 
@@ -62,7 +62,7 @@ def test_a_document_of_json_nested_in_json_strings_stops_nothing(server, judge):
 
 
 def test_a_span_that_cannot_be_read_ends_alone(server, judge, monkeypatch):
-    poison(monkeypatch, material, "read")
+    poison(monkeypatch, loading, "read")
     rule = server.rule(server.connection(judge))
     server.judged(*(chat() for _ in range(5)), bad := chat(name="poison"), chat())
 
@@ -71,8 +71,8 @@ def test_a_span_that_cannot_be_read_ends_alone(server, judge, monkeypatch):
 
 
 def test_spans_are_read_off_the_event_loop(server, judge, monkeypatch):
-    threads, sound = set(), material.read
-    monkeypatch.setattr(material, "read", lambda *given: threads.add(threading.get_ident()) or sound(*given))
+    threads, sound = set(), loading.read
+    monkeypatch.setattr(loading, "read", lambda *given: threads.add(threading.get_ident()) or sound(*given))
     server.rule(server.connection(judge))
     server.judged(chat())
 
@@ -191,7 +191,7 @@ def test_a_trace_whose_filters_fail_holds_up_no_other(server, judge, monkeypatch
     monkeypatch.setattr(
         settle, "mismatch", lambda rule, spans: 1 / (spans[0].name != "poison") and sound(rule, spans)
     )
-    poison(monkeypatch, material, "read_trace")
+    poison(monkeypatch, loading, "read_trace")
     rule = server.rule(server.connection(judge), server.template(ASK), scope="trace", settleSeconds=0)
     server.send(chat(name="poison"), chat())
 

@@ -22,9 +22,9 @@ from rules_engine.spans.otlp import (
 )
 from rules_engine.spans.otlp_outline import LOGS, TRACES, Faults
 from rules_engine.spans.otlp_pieces import Pieces
+from rules_engine.spans.protobuf_frames import delimited
 from rules_engine.spans.reading import read
 from rules_engine.spans.span import Span
-from rules_engine.spans.wire import delimited
 from tests.spans.builders import (
     SPAN,
     TRACE,

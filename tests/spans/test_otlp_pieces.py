@@ -10,7 +10,7 @@ from rules_engine.spans import otlp_large_json, otlp_pieces
 from rules_engine.spans.otlp import Batch, decode_logs, decode_pieces, decode_traces
 from rules_engine.spans.otlp_outline import LOGS, TRACES, Faults
 from rules_engine.spans.otlp_pieces import Pieces, decoded_size
-from rules_engine.spans.wire import children, delimited
+from rules_engine.spans.protobuf_frames import children, delimited
 from tests.spans.builders import SPAN, TRACE, json_request, json_span, protobuf_request, protobuf_span
 
 RECORD = {"traceId": TRACE, "spanId": SPAN, "eventName": "gen_ai.choice"}

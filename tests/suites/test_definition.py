@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from rules_engine.errors import Invalid
+from rules_engine.offline.tests_file import read_tests
 from rules_engine.suites.definition import Definition, parse_test
 from rules_engine.suites.judging import LOCAL, Choice
 from rules_engine.suites.report import Judgement, Tally, report_of
-from rules_engine.suites.tests_file import read_tests
 from tests.suites.documents import document
 
 CRITERIA = "thresholds[0].insightParameters[0].value"

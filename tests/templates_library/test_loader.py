@@ -3,7 +3,7 @@ from importlib.resources import files
 
 import pytest
 
-from rules_engine.judges import local_prompt
+from rules_engine.judges.local import prompt
 from rules_engine.rules.questions import Question
 from templates_library.loader import managed_templates
 
@@ -62,4 +62,4 @@ def test_a_rubric_delimits_its_data_and_anchors_its_scale(template):
 @EACH
 def test_a_question_is_single_and_not_negated(template):
     assert template.question.count("?") == 1
-    assert local_prompt.warnings(Question(template.question)) == []
+    assert prompt.warnings(Question(template.question)) == []

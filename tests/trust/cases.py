@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from rules_engine.pipeline.drift import watch
+from rules_engine.trust.drift import watch
 from tests.servers import B, eventually
 from tests.traffic import TestSpan, chat
 

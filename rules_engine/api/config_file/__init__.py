@@ -1,1 +1,0 @@
-"""The configuration file: connections, templates, rules and tests, kept as code."""

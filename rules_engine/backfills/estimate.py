@@ -1,0 +1,264 @@
+"""What a backfill would take, from a bounded sample of its period. No judge is called."""
+
+import random
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+import orjson
+
+from rules_engine.backfills.picks import Order, Pick, followers, pick
+from rules_engine.backfills.runs import check_order
+from rules_engine.backfills.twins import call_shares
+from rules_engine.judges.hosted.prices import Pricer
+from rules_engine.judges.hosted.protocol import Tokens
+from rules_engine.judges.providers import PROVIDERS, endpoint
+from rules_engine.pipeline.loading import load_target
+from rules_engine.pipeline.plan import render_for
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.rules.admission import mismatch
+from rules_engine.rules.questions import ChatRequest, Request
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.target import Target
+from rules_engine.rules.variables import Subject
+from rules_engine.store import backfills, evaluations, scores
+from rules_engine.store.catalog import Catalog
+from rules_engine.store.database import renew_snapshot
+from rules_engine.store.evaluations import EvaluationQuery
+from rules_engine.store.scores import ScoreQuery
+from rules_engine.store.sql import Tx
+
+SAMPLED_SPANS = 2000
+RENDERED_TARGETS = 300
+#: Where targets are huge, those that were rendered in this time stand for the rest.
+RENDERING_SECONDS = 30.0
+
+_RECENT = 200
+_BYTES_PER_TOKEN = 4
+#: A chat judge's reply, until the rule has scores that say better.
+_REPLY_TOKENS = 120
+
+
+@dataclass(frozen=True, slots=True)
+class RuleEstimate:
+    rule_id: str
+    name: str
+    matched: int
+    already_judged: int
+    #: The targets that it would judge, and those that it would skip for want of a variable or as twins.
+    to_judge: int
+    to_skip: int
+    cost_usd: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class EscalationEstimate:
+    rule_id: str
+    name: str
+    #: None until the rule's parents have judged something, from which to tell how often they escalate.
+    calls: int | None
+    cost_usd: float | None
+    #: If every target escalated.
+    max_calls: int
+    max_cost_usd: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    spans: int
+    #: True when every span of the period was tried, so that only the cost is a guess.
+    exact: bool
+    #: Without new escalations. Rules that ask one decision judge about the same state share a call.
+    calls: int
+    cost_usd: float | None
+    rules: list[RuleEstimate]
+    escalations: list[EscalationEstimate]
+
+
+@dataclass(slots=True)
+class _Load:
+    """One rule's work on the rendered targets. A call that rules or twins share counts in part."""
+
+    model: str = ""
+    evaluations: float = 0.0
+    skipped: float = 0.0
+    calls: float = 0.0
+    tokens: float = 0.0
+
+
+@dataclass(slots=True)
+class _Sample:
+    spans: int
+    exact: bool = True
+    #: From the sampled spans to the period, and from the rendered targets to the backfill.
+    span_scale: float = 1.0
+    scale: float = 1.0
+    matched: dict[str, int] = field(default_factory=dict)
+    already_judged: dict[str, float] = field(default_factory=dict)
+    direct: dict[str, _Load] = field(default_factory=lambda: defaultdict(_Load))
+    #: What each dependent would do if all of the direct work escalated to it.
+    escalated: dict[str, _Load] = field(default_factory=lambda: defaultdict(_Load))
+
+
+async def estimate(runtime: Runtime, catalog: Catalog, order: Order) -> Estimate:
+    check_order(order, catalog, runtime.clock())
+    sample = await runtime.database.search(_sample, runtime, catalog, order)
+    rules, escalations = [], []
+    for rule_id in dict.fromkeys((*order.rule_ids, *sample.direct)):
+        revision, load = catalog.rules[rule_id], sample.direct[rule_id]
+        found = (sample.matched.get(rule_id, 0), sample.already_judged.get(rule_id, 0))
+        matched, already = (round(count * sample.span_scale) for count in found)
+        to_judge, to_skip = (round(count * sample.scale) for count in (load.evaluations, load.skipped))
+        cost = _times(await _cost(runtime, catalog, revision, load), sample.scale)
+        rules.append(RuleEstimate(rule_id, revision.rule.name, matched, already, to_judge, to_skip, cost))
+    shares = await runtime.database.read(_escalating_shares, catalog, order, sample.escalated)
+    for rule_id, load in sample.escalated.items():
+        revision, share = catalog.rules[rule_id], shares[rule_id]
+        calls = load.calls * sample.scale
+        cost = _times(await _cost(runtime, catalog, revision, load), sample.scale)
+        likely = None if share is None else round(calls * share)
+        escalations.append(
+            EscalationEstimate(rule_id, revision.rule.name, likely, _times(cost, share), round(calls), cost)
+        )
+    costs = [one.cost_usd for one in rules if one.cost_usd is not None]
+    return Estimate(
+        sample.spans,
+        sample.exact,
+        round(sum(load.calls for load in sample.direct.values()) * sample.scale),
+        sum(costs) if len(costs) == len(rules) else None,
+        rules,
+        escalations,
+    )
+
+
+def _sample(tx: Tx, runtime: Runtime, catalog: Catalog, order: Order) -> _Sample:
+    places, total = backfills.sample_places(tx, order.start, order.end, SAMPLED_SPANS)
+    sample = _Sample(total)
+    if not places:
+        return sample
+    # On a sample, the rate is multiplied in: drawing again would leave too few targets to measure.
+    whole = len(places) == total
+    rate = 1.0 if whole else order.sample_rate
+    picked = pick(tx, catalog, order if whole else replace(order, sample_rate=1.0), order.rule_ids, places)
+    by_target: dict[Target, list[Pick]] = defaultdict(list)
+    for one in picked.picks:
+        by_target[one.target].append(one)
+    chosen = random.Random(0).sample(sorted(by_target), min(len(by_target), RENDERED_TARGETS))
+    sample.span_scale = total / len(places)
+    sample.matched = dict(picked.matched)
+    sample.already_judged = {rule_id: count * rate for rule_id, count in picked.already_judged.items()}
+    rendered, deadline = 0, time.monotonic() + RENDERING_SECONDS
+    for target in chosen:
+        if rendered and time.monotonic() >= deadline:
+            break
+        rendered += 1
+        renew_snapshot(tx)
+        material = load_target(tx, target, documents=True)
+        subject = material.subject if material else None
+        revisions = [each.revision for each in by_target[target]]
+        shares = dict.fromkeys(revisions, 1.0)
+        if subject:
+            shares = call_shares(tx, catalog, order, target, subject, revisions)
+        judging = _add(runtime, catalog, shares, subject, sample.direct)
+        below = {
+            revision: shares[parent]
+            for parent in judging
+            for revision in followers(catalog, replace(order, rule_ids=[parent.rule.id]), parent.rule.id)
+            if subject and revision not in judging and mismatch(revision, subject.spans) is None
+        }
+        _add(runtime, catalog, below, subject, sample.escalated)
+    sample.exact = whole and rendered == len(by_target)
+    sample.scale = sample.span_scale * rate * len(by_target) / max(rendered, 1)
+    return sample
+
+
+def _add(
+    runtime: Runtime,
+    catalog: Catalog,
+    shares: Mapping[Revision, float],
+    subject: Subject | None,
+    loads: dict[str, _Load],
+) -> list[Revision]:
+    """Adds one target's calls to the loads, and returns the rules that would ask their judge."""
+    calls: dict[object, list[tuple[Revision, Request]]] = defaultdict(list)
+    for revision, share in shares.items():
+        stored = catalog.connections.get(revision.rule.connection_id)
+        request = (
+            render_for(revision, subject, stored.connection, runtime).request if subject and stored else None
+        )
+        if request is None or not share:
+            loads[revision.rule.id].skipped += 1
+        elif isinstance(request, ChatRequest):
+            calls[revision.rule.id].append((revision, request))
+        else:
+            state = orjson.dumps(request.state, option=orjson.OPT_SORT_KEYS)
+            calls[revision.rule.connection_id, request.model, state].append((revision, request))
+    for call in calls.values():
+        for revision, request in call:
+            load, share = loads[revision.rule.id], shares[revision]
+            load.model = request.model
+            load.evaluations += share
+            load.skipped += 1 - share
+            load.calls += share / len(call)
+            load.tokens += share * _size(request, len(call)) / _BYTES_PER_TOKEN
+    return [revision for call in calls.values() for revision, _ in call]
+
+
+def _size(request: Request, sharing: int) -> float:
+    if isinstance(request, ChatRequest):
+        return len(request.prompt.encode())
+    return len(orjson.dumps(request.state)) / sharing + len(orjson.dumps(request.questions))
+
+
+async def _cost(runtime: Runtime, catalog: Catalog, revision: Revision, load: _Load) -> float | None:
+    """By the price of the tokens or, where only the host knows it, by what the rule's last scores cost."""
+    if not load.evaluations:
+        return 0.0
+    connection = catalog.connections[revision.rule.connection_id].connection
+    provider = PROVIDERS[connection.provider]
+    if provider.wire is None:
+        return 0.0
+    recent = await runtime.database.read(scores.page, ScoreQuery(rule_id=revision.rule.id), _RECENT)
+    recent = [score for score in recent if score.requested_model == load.model]
+    usual = _REPLY_TOKENS if provider.kind == "chat" else 0
+    replies = [score.output_tokens for score in recent if score.output_tokens is not None] or [usual]
+    tokens = Tokens(round(load.tokens / load.calls), round(fmean(replies)))
+    pricer = Pricer(connection, endpoint(connection, runtime.environ), provider.price_vendor)
+    each, _ = await pricer.cost(tokens, None, load.model, load.model)
+    if each is not None:
+        return each * load.calls
+    paid = [score.cost_usd for score in recent if score.cost_usd is not None]
+    return fmean(paid) * load.evaluations if paid else None
+
+
+def _escalating_shares(
+    tx: Tx, catalog: Catalog, order: Order, rule_ids: Iterable[str]
+) -> dict[str, float | None]:
+    """The share of the judged targets that reaches each dependent, by its parents' latest findings."""
+    known: dict[str, float | None] = {}
+    dependents = set(rule_ids)
+
+    def reaching(rule_id: str) -> float | None:
+        if rule_id not in dependents:
+            return 1.0
+        if rule_id not in known:
+            rule = catalog.rules[rule_id].rule
+            through = [_times(_finding_share(tx, parent), reaching(parent)) for parent in rule.parents]
+            shares = [share for share in through if share is not None]
+            rate = max(rule.sampling_rate, order.sample_rate if rule_id in order.rule_ids else 0.0)
+            known[rule_id] = min(shares) * rate if len(shares) == len(through) else None
+        return known[rule_id]
+
+    return {rule_id: reaching(rule_id) for rule_id in dependents}
+
+
+def _finding_share(tx: Tx, rule_id: str) -> float | None:
+    rows = evaluations.page(tx, EvaluationQuery(rule_id), _RECENT)
+    judged = [row.finding for row in rows if row.status in ("scored", "declined") and row.origin != "audit"]
+    return fmean(judged) if judged else None
+
+
+def _times(amount: float | None, factor: float | None) -> float | None:
+    return None if amount is None or factor is None else amount * factor

@@ -1,0 +1,189 @@
+"""Running backfills: a timed job admits a page of each one's period whenever it has room for more.
+
+A step's evaluations and its cursor are committed together, so a restart neither repeats nor misses a span.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rules_engine.backfills import runs as backfill_runs
+from rules_engine.backfills.admit import admit
+from rules_engine.backfills.picks import Order, Picked, pick
+from rules_engine.errors import Unavailable
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.store import backfills, spans
+from rules_engine.store.backfills import Place
+from rules_engine.store.catalog import Catalog
+from rules_engine.store.evaluations import Token
+from rules_engine.store.spans import SpanQuery
+from rules_engine.store.sql import Tx
+from rules_engine.store.tables.backfills import Backfill
+from rules_engine.store.tables.work import Evaluation
+
+log = logging.getLogger(__name__)
+
+MAX_CONCURRENT = 3
+#: A step offers this many pairs of span and rule, and is taken while fewer than this many are pending.
+STEP = 200
+
+_TICK_SECONDS = 0.25
+#: Counting a run's results reads all its evaluations, so a large run counts less often.
+_COUNTED_PER_SECOND = 10_000
+
+
+def install(pipeline: Pipeline) -> None:
+    pipeline.every(_TICK_SECONDS, "backfill", lambda: advance(pipeline.runtime))
+
+
+async def advance(runtime: Runtime) -> None:
+    """Takes steps, one for each run in turn, until none can take another."""
+    while runs := await runtime.database.peek(backfills.active):
+        began, catalog = time.monotonic(), await runtime.database.peek(runtime.catalogs.load)
+        stepped, places = False, MAX_CONCURRENT
+        for run in runs:
+            if paused := _paused(run, catalog):
+                await _report(runtime, run, paused)
+            elif places:
+                places -= 1
+                stepped |= await _guarded_step(runtime, run, catalog)
+            else:
+                await _report(runtime, run, f"{MAX_CONCURRENT} earlier backfills are running.")
+        if not stepped:
+            return
+        # Reading a period takes half of the time at most, so that live traffic has the rest.
+        await asyncio.sleep(time.monotonic() - began)
+
+
+async def _guarded_step(runtime: Runtime, run: Backfill, catalog: Catalog) -> bool:
+    try:
+        return await _step(runtime, run, catalog)
+    except Unavailable:
+        raise
+    except Exception as error:
+        log.exception("The backfill %s failed", run.id)
+        await _finish(runtime, run, "failed", f"A step failed ({type(error).__name__}). The log has more.")
+        return False
+
+
+async def _step(runtime: Runtime, run: Backfill, catalog: Catalog) -> bool:
+    """Whether the run moved on."""
+    database, order = runtime.database, Order(**run.request)
+    if not any(rule_id in catalog.rules for rule_id in order.rule_ids):
+        await _finish(runtime, run, "failed", "Its rules were deleted.")
+        return False
+    if run.total_spans is None:
+        total = await database.read(spans.total, SpanQuery(order.start, order.end))
+        await _change(runtime, run, status="running", reason="", total_spans=total)
+        return True
+    waiting = await database.peek(backfills.pending, run.id)
+    if any(row.token != Token.SETTLED and row.rule_id in order.rule_ids for row in waiting):
+        await database.write(_waive, runtime, run.id, order)
+        return True
+    await _report(runtime, run, _held_up_by(waiting, catalog))
+    if run.pass_read:
+        if not waiting:
+            await _end_pass(runtime, run, order)
+        return not waiting
+    # More work would only lengthen the line for a cap's tokens, in which live escalations stand too.
+    if len(waiting) >= STEP or any(row.token == Token.QUEUED for row in waiting):
+        return False
+    rule_ids = [rule_id for rule_id in run.passes[run.pass_number] if rule_id in catalog.rules]
+
+    def read(tx: Tx) -> tuple[list[Place], Picked]:
+        size = max(1, STEP // max(1, len(rule_ids)))
+        places = backfills.places_after(tx, (run.cursor_time, run.cursor_id), order.end, size)
+        return places, pick(tx, catalog, order, rule_ids, places)
+
+    await database.write(_commit, runtime, run, *await database.read(read))
+    return True
+
+
+def _commit(tx: Tx, runtime: Runtime, run: Backfill, places: Sequence[Place], picked: Picked) -> None:
+    """The step is dropped, to be taken again, if the run or a rule has changed since it was read."""
+    current, rules = backfills.by_id(tx, run.id, lock=True), runtime.catalogs.load(tx).rules
+    if current is None or current.finished_at is not None or _position(current) != _position(run):
+        return
+    revisions = {one.revision.rule.id: one.revision.number for one in picked.picks}
+    if any(rule_id not in rules or rules[rule_id].number != number for rule_id, number in revisions.items()):
+        return
+    if not places:
+        backfills.change(tx, run.id, pass_read=True)
+        return
+    admitted = admit(tx, runtime, run.id, Order(**run.request), picked.picks)
+    backfills.change(
+        tx,
+        run.id,
+        cursor_time=places[-1].started_at,
+        cursor_id=places[-1].id,
+        read_spans=run.read_spans + len(places),
+        admitted=run.admitted + admitted,
+        already_judged=run.already_judged + picked.already_judged.total() + len(picked.picks) - admitted,
+        results={**current.results, "pending": current.results["pending"] + admitted},
+        updated_at=runtime.clock(),
+    )
+
+
+def _position(run: Backfill) -> tuple[int, float, int]:
+    return run.pass_number, run.cursor_time, run.cursor_id
+
+
+def _waive(tx: Tx, runtime: Runtime, run_id: str, order: Order) -> None:
+    """A rule that the backfill names has no cap, even where it is reached by an escalation."""
+    runtime.queue.put(tx, backfills.waive_tokens(tx, run_id, order.rule_ids, runtime.clock()))
+
+
+async def _end_pass(runtime: Runtime, run: Backfill, order: Order) -> None:
+    if run.pass_number + 1 == len(run.passes):
+        await _finish(runtime, run, "completed")
+    else:
+        cursor = {"cursor_time": order.start, "cursor_id": 0}
+        await _change(runtime, run, pass_number=run.pass_number + 1, pass_read=False, **cursor)
+
+
+async def _report(runtime: Runtime, run: Backfill, reason: str) -> None:
+    """Brings up to date what users see of a run. Nothing is written while nothing changes."""
+    now, results = runtime.clock(), run.results
+    if results["pending"] and abs(now - run.results_at) >= max(0.5, run.admitted / _COUNTED_PER_SECOND):
+        waiting = await runtime.database.peek(backfills.pending, run.id)
+        if len(waiting) != results["pending"] or run.updated_at > run.results_at:
+            results = asdict(await runtime.database.read(backfills.results, run.id))
+            await _change(runtime, run, reason=reason, results=results, results_at=now, updated_at=now)
+            return
+    if reason != run.reason:
+        await _change(runtime, run, reason=reason)
+
+
+async def _change(runtime: Runtime, run: Backfill, **columns: Any) -> None:
+    await runtime.database.write(backfills.change, run.id, **{"updated_at": runtime.clock(), **columns})
+
+
+async def _finish(runtime: Runtime, run: Backfill, status: str, reason: str = "") -> None:
+    await runtime.database.write(backfill_runs.finish, run.id, status, runtime.clock(), reason)
+
+
+def _paused(run: Backfill, catalog: Catalog) -> str:
+    for rule_id in run.request["rule_ids"]:
+        if (revision := catalog.rules.get(rule_id)) and not revision.rule.enabled:
+            return _rule_paused(revision.rule.name)
+    return ""
+
+
+def _rule_paused(name: str) -> str:
+    return f"The rule {name!r} is paused. The backfill goes on when it is resumed."
+
+
+def _held_up_by(waiting: Sequence[Evaluation], catalog: Catalog) -> str:
+    for row in waiting:
+        revision, stored = catalog.rules.get(row.rule_id), catalog.connections.get(row.connection_id)
+        if stored and stored.paused:
+            return f"The connection {stored.connection.name!r} is paused: {stored.status_reason}"
+        if revision and not revision.rule.enabled:
+            return _rule_paused(revision.rule.name)
+        if revision and row.token == Token.QUEUED:
+            return f"Escalations wait for the cap of {revision.rule.name!r}, {revision.rule.cap:,} an hour."
+    return ""

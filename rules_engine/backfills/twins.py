@@ -1,0 +1,48 @@
+"""How a backfill's estimate counts a model call that several instrumentations describe: once."""
+
+from collections.abc import Iterator, Sequence
+
+from rules_engine.backfills.picks import Order, pick
+from rules_engine.pipeline.loading import load_target
+from rules_engine.rules.render import render
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.target import Target
+from rules_engine.rules.variables import Subject
+from rules_engine.spans.reading import describe
+from rules_engine.spans.twins import are_twins
+from rules_engine.store import backfills, evaluations
+from rules_engine.store.calls import possible_twins
+from rules_engine.store.catalog import Catalog
+from rules_engine.store.sql import Tx
+
+
+def call_shares(
+    tx: Tx, catalog: Catalog, order: Order, target: Target, subject: Subject, revisions: Sequence[Revision]
+) -> dict[Revision, float]:
+    """For each rule that picked the target, the share of one judge's call that the target stands for.
+
+    It is 0 where the rule has already taken a twin, and is split evenly among the twins that it would take.
+    """
+    sharing = dict.fromkeys(revisions, 1)
+    taken: set[str] = set()
+    for twin, theirs in _twins(tx, subject) if target.scope == "span" else ():
+        places = backfills.places_of(tx, twin.trace_id, twin.span_id, order.start, order.end)
+        picked = {each.revision.rule.id for each in pick(tx, catalog, order, order.rule_ids, places).picks}
+        rows = evaluations.of_targets(tx, [twin.key])
+        taken |= {row.rule_id for row in rows if row.status != "skipped"} - picked
+        for revision in revisions:
+            if revision.rule.id in picked:
+                sharing[revision] += not render(revision, theirs, decision=False, default_model="").missing
+    return {revision: 0.0 if revision.rule.id in taken else 1 / count for revision, count in sharing.items()}
+
+
+def _twins(tx: Tx, ours: Subject) -> Iterator[tuple[Target, Subject]]:
+    """The other spans of the same model call, read one at a time."""
+    span = ours.spans[0]
+    candidates = possible_twins(tx, [span] if describe(span).role == "call" else [])
+    for ids, nested in candidates.get((span.trace_id, span.span_id), {}).items():
+        twin = Target("span", *ids)
+        if material := load_target(tx, twin, documents=True):
+            theirs = material.subject
+            if are_twins(span, ours.conversation, theirs.spans[0], theirs.conversation, nested=nested):
+                yield twin, theirs

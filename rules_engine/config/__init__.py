@@ -1,0 +1,1 @@
+"""What users configure: editing and validating templates, connections and rules."""

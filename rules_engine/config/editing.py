@@ -1,0 +1,133 @@
+"""Changing templates, connections and rules. One editor's changes take effect together, or not at all."""
+
+from dataclasses import replace
+
+from rules_engine.config.validation import check_rule, template_of
+from rules_engine.errors import Conflict, Invalid
+from rules_engine.judges.connection import Connection
+from rules_engine.judges.providers import check_connection
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.rules.rule import Revision, Rule
+from rules_engine.rules.template import Template, check_template
+from rules_engine.store import buckets, configuration, evaluations
+from rules_engine.store.configuration import StoredConnection
+from rules_engine.store.sql import Tx
+
+
+class Editor:
+    """Saving creates the thing, or replaces the one with its id."""
+
+    def __init__(self, tx: Tx, runtime: Runtime) -> None:
+        configuration.begin_change(tx)
+        self.tx = tx
+        self.runtime = runtime
+        self.now = runtime.clock()
+        #: Includes this editor's changes.
+        self.catalog = runtime.catalogs.read(tx)
+
+    def save_template(self, template: Template) -> Template:
+        """The rules that use it get a new revision."""
+        old = self.catalog.templates.get(template.id)
+        _check_not_managed(template)
+        check_template(template)
+        reworded = old is not None and (old.prompt, old.question) != (template.prompt, template.question)
+        template = replace(
+            template,
+            version=old.version + reworded if old else 1,
+            created_at=old.created_at if old else self.now,
+        )
+        if template == old:
+            return template
+        configuration.put_template(self.tx, template)
+        for rule in self._users_of(template.id):
+            try:
+                check_rule(rule, template, self.catalog, self.runtime.environ, old=rule)
+            except Invalid as error:
+                message = f"The change would break the rule {rule.name!r}: {error}"
+                raise Conflict(message, [(rule.id, rule.name)]) from None
+            configuration.add_revision(self.tx, rule, template, self.now)
+        self._reread()
+        return template
+
+    def delete_template(self, template_id: str) -> None:
+        _check_not_managed(self.catalog.template(template_id))
+        if users := self._users_of(template_id):
+            raise Conflict(_still_needed("template", users), [(rule.id, rule.name) for rule in users])
+        configuration.delete_template(self.tx, template_id)
+        self._reread()
+
+    def save_connection(self, connection: Connection) -> StoredConnection:
+        """Also resumes it. A provider has one default connection at most."""
+        check_connection(connection, self.runtime.environ)
+        for stored in self.catalog.connections.values():
+            other = stored.connection
+            rival = other.id != connection.id and other.provider == connection.provider and other.is_default
+            if connection.is_default and rival and not stored.secret_lost:
+                self._put_connection(replace(other, is_default=False))
+        self._put_connection(connection)
+        self._reread()
+        return self.catalog.connections[connection.id]
+
+    def delete_connection(self, connection_id: str) -> None:
+        """Allowed while rules use it: their evaluations then fail, and say why."""
+        self.catalog.connection(connection_id)
+        configuration.delete_connection(self.tx, connection_id)
+        self._reread()
+
+    def save_rule(self, rule: Rule) -> Revision:
+        """Waiting work keeps the revision that admitted it, unless the rule moves to another connection."""
+        current = self.catalog.rules.get(rule.id)
+        old = current.rule if current else None
+        rule = replace(rule, created_at=old.created_at if old else self.now)
+        if current and rule == old:
+            return current
+        template = template_of(rule, self.catalog)
+        check_rule(rule, template, self.catalog, self.runtime.environ, old)
+        number = configuration.add_revision(self.tx, rule, template, self.now)
+        buckets.create(self.tx, rule.id)
+        queue = self.runtime.queue
+        if old and rule.connection_id != old.connection_id:
+            queue.put(self.tx, evaluations.move_rule(self.tx, rule.id, number, rule.connection_id))
+        if (
+            old
+            and rule.enabled
+            and (not old.enabled or (rule.cap, rule.connection_id) != (old.cap, old.connection_id))
+        ):
+            buckets.clear_line(self.tx, rule.id)
+            queue.put(self.tx, evaluations.wake_rule(self.tx, rule.id, self.now))
+        self._reread()
+        return self.catalog.rules[rule.id]
+
+    def delete_rule(self, rule_id: str) -> None:
+        """Its scores stay."""
+        self.catalog.rule(rule_id)
+        if dependents := self.catalog.chains.dependents(rule_id):
+            raise Conflict(_still_needed("rule", dependents), [(rule.id, rule.name) for rule in dependents])
+        configuration.delete_rule(self.tx, rule_id)
+        buckets.remove(self.tx, rule_id)
+        evaluations.skip_rule(self.tx, rule_id, "The rule was deleted.", self.now)
+        self._reread()
+
+    def _put_connection(self, connection: Connection) -> None:
+        old = self.catalog.connections.get(connection.id)
+        configuration.put_connection(
+            self.tx, self.runtime.vault, connection, old.created_at if old else self.now, self.now
+        )
+
+    def _users_of(self, template_id: str) -> list[Rule]:
+        return [one.rule for one in self.catalog.rules.values() if one.rule.template_id == template_id]
+
+    def _reread(self) -> None:
+        self.catalog = self.runtime.catalogs.read(self.tx)
+
+
+def _check_not_managed(template: Template) -> None:
+    if template.managed:
+        raise Invalid(
+            "id", "a managed template is read-only", "Create a template of your own from its prompt."
+        )
+
+
+def _still_needed(noun: str, rules: list[Rule]) -> str:
+    names = ", ".join(repr(rule.name) for rule in rules)
+    return f"The {noun} is still needed by {names}. Change or delete those first."

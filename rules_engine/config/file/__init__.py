@@ -1,0 +1,1 @@
+"""The configuration file: reading, describing and applying it."""

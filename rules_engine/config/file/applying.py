@@ -1,0 +1,231 @@
+"""Making a server's configuration what a file says, in one transaction."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from rules_engine.api.connections import NewConnection
+from rules_engine.api.rules import NewRule
+from rules_engine.api.templates import NewTemplate
+from rules_engine.config.editing import Editor
+from rules_engine.config.file.describing import Change, difference, snapshot
+from rules_engine.config.file.entries import Entry, Section, at, check_shape
+from rules_engine.config.validation import rule_warnings
+from rules_engine.errors import Invalid
+from rules_engine.judges.connection import Connection
+from rules_engine.judges.hosted.url_secrets import secrets_in, with_stored_secrets
+from rules_engine.judges.hosted.urls import origin
+from rules_engine.judges.providers import endpoint, key_source
+from rules_engine.monitoring.editing import delete_test, get_test, save_test
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.rules.rule import Revision, compile_rule
+from rules_engine.rules.template import Template, check_template
+from rules_engine.schemas.base import Body, Reply, required
+from rules_engine.suites.judging import choose_judge
+
+#: Lists are in order of creation. This much time between two saves keeps them in the file's order.
+_MOMENT = 1e-6
+
+
+class Applied(Reply):
+    dry_run: bool
+    changes: list[Change]
+    #: How many entries of the file were already as it says.
+    unchanged: int
+    #: Each begins with its place, such as rules[0].
+    warnings: list[str]
+
+
+class _RolledBack(Exception):
+    def __init__(self, applied: Applied) -> None:
+        self.applied = applied
+
+
+async def apply(
+    app: Pipeline, document: Mapping[str, Any], *, dry_run: bool = False, prune: bool = False
+) -> Applied:
+    """A dry run makes every change and takes it back, so it refuses exactly what a real one would."""
+    check_shape(document)
+
+    def change(editor: Editor) -> Applied:
+        applied = _Application(editor, document, prune).run(dry_run)
+        if dry_run or not applied.changes:
+            raise _RolledBack(applied)
+        return applied
+
+    try:
+        return await app.edit(change)
+    except _RolledBack as rolled_back:
+        return rolled_back.applied
+
+
+class _Application:
+    def __init__(self, editor: Editor, document: Mapping[str, Any], prune: bool) -> None:
+        self._editor = editor
+        self._environ = editor.runtime.environ
+        self._prune = prune
+        self._before = before = snapshot(editor.tx, editor.catalog)
+        self._connections = Section("connections", document, before.names("connections"), prune)
+        self._templates = Section("templates", document, before.names("templates"), prune, before.managed)
+        self._rules = Section("rules", document, before.names("rules"), prune)
+        self._tests = Section("tests", document, before.names("tests"), prune)
+        self._warnings: list[str] = []
+
+    def run(self, dry_run: bool) -> Applied:
+        self._save_connections()
+        templates = {entry.id: self._template(entry) for entry in self._templates.entries}
+        self._save_rules(templates, self._wanted_rules(templates))
+        if self._prune:
+            self._delete_others()
+        self._save_tests()
+        changes = difference(self._before, snapshot(self._editor.tx, self._editor.catalog))
+        sections = (self._connections, self._templates, self._rules, self._tests)
+        changed = {(change.kind, change.id) for change in changes}
+        unchanged = sum((one.noun, entry.id) not in changed for one in sections for entry in one.entries)
+        for change in changes:
+            if dry_run and change.action == "create":
+                change.id = None
+        warnings = [*self._warnings, *self._later_warnings()]
+        return Applied(dry_run=dry_run, changes=changes, unchanged=unchanged, warnings=warnings)
+
+    def _save_connections(self) -> None:
+        defaults: dict[str, Entry] = {}
+        for entry in self._connections.entries:
+            with at(entry.place):
+                connection = self._connection(entry)
+                if connection.is_default and defaults.setdefault(connection.provider, entry) is not entry:
+                    problem = f"{defaults[connection.provider].name!r} is already this provider's default"
+                    raise Invalid("isDefault", problem, "Keep it on one of them.")
+                stored = self._editor.catalog.connections.get(entry.id)
+                if stored is None or stored.connection != connection:
+                    self._editor.now += _MOMENT
+                    self._editor.save_connection(connection)
+
+    def _connection(self, entry: Entry) -> Connection:
+        """A key, a header or a key in the URL that is given, but empty, keeps its stored value."""
+        body = NewConnection.model_validate(entry.fields)
+        if (body.api_key or "").startswith("${"):
+            raise Invalid(
+                "apiKey", "is a variable, not a key", "spanjudge apply fills it in. Or send the key."
+            )
+        stored = self._editor.catalog.connections.get(entry.id)
+        old = stored.connection if stored else Connection("", "", "")
+        if body.base_url:
+            body.base_url = with_stored_secrets(body.base_url, old.base_url)
+        new = body.as_connection(entry.id, self._environ)
+        key = old.api_key if body.api_key == "" else new.api_key
+        headers = {name: value or old.custom_headers.get(name) for name, value in new.custom_headers.items()}
+        kept = replace(new, api_key=key, custom_headers={k: v for k, v in headers.items() if v is not None})
+        field = "apiKey" if key != new.api_key else "customHeaders"
+        reused = key != new.api_key or any(
+            headers[name] != (new.custom_headers[name] or None) for name in headers
+        )
+        if reused and origin(endpoint(new, self._environ)) != origin(endpoint(old, self._environ)):
+            raise Invalid(
+                field, "the stored value is not sent to another host", "Give it again with the move."
+            )
+        if stored and stored.secret_lost and body.api_key == "" and kept != old:
+            raise Invalid("apiKey", "is required", stored.status_reason)
+        missing = [f"customHeaders.{name}" for name, value in headers.items() if value is None]
+        missing += [f"baseUrl's {name}" for name, value in secrets_in(new.base_url) if not value]
+        if body.api_key == "" and key_source(kept, self._environ) == "none":
+            missing.insert(0, "apiKey")
+        self._warnings += [
+            f"{entry.place}.{one}: is empty, and the server has none stored." for one in missing
+        ]
+        return kept
+
+    def _template(self, entry: Entry) -> Template:
+        with at(entry.place):
+            template = NewTemplate.model_validate(entry.fields).as_template(entry.id)
+            check_template(template)
+        return template
+
+    def _wanted_rules(self, templates: Mapping[str, Template]) -> dict[str, Revision]:
+        """Every rule as it will be."""
+        current = self._editor.catalog
+        catalog = replace(current, templates={**current.templates, **templates})
+        gone = self._rules.others if self._prune else {}
+        wanted = {rule_id: revision for rule_id, revision in current.rules.items() if rule_id not in gone}
+        of_tests = {rule_id for rule_id, revision in current.rules.items() if revision.rule.test_id}
+        for entry in self._rules.entries:
+            old = current.rules[entry.id].rule if entry.id in current.rules else None
+            with at(entry.place):
+                body = NewRule.model_validate(entry.fields)
+                template = required(body.evaluator_id, "evaluatorId", "Give the name of a template.")
+                body.evaluator_id = self._templates.resolve(template, "evaluatorId")
+                connection = required(body.llm_connection_id, "llmConnectionId", "Give a connection's name.")
+                if not (old and old.connection_id == connection and connection not in current.connections):
+                    body.llm_connection_id = self._connections.resolve(connection, "llmConnectionId")
+                if parents := body.depends_on_rule_ids:
+                    body.depends_on_rule_ids = [
+                        name if name in of_tests else self._rules.resolve(name, f"dependsOnRuleIds[{n}]")
+                        for n, name in enumerate(parents)
+                    ]
+                rule = replace(body.as_rule(entry.id, catalog), created_at=old.created_at if old else 0.0)
+                wanted[entry.id] = compile_rule(rule, catalog.templates[rule.template_id])
+        self._check_cycles(wanted)
+        return wanted
+
+    def _check_cycles(self, wanted: Mapping[str, Revision]) -> None:
+        try:
+            TopologicalSorter({rule_id: one.rule.parents for rule_id, one in wanted.items()}).prepare()
+        except CycleError as error:
+            entry = next(entry for entry in self._rules.entries if entry.id in error.args[1])
+            with at(entry.place):
+                replace(self._editor.catalog, rules=wanted).chains.check(wanted[entry.id].rule)
+
+    def _save_rules(self, templates: Mapping[str, Template], wanted: Mapping[str, Revision]) -> None:
+        """The editor is shown the other rules as they will be, so changes that only work together pass."""
+        editor, old = self._editor, self._editor.catalog.rules
+        staying = {key: one for key, one in old.items() if key in wanted and wanted[key].rule == one.rule}
+        for entry in self._templates.entries:
+            editor.catalog, editor.now = replace(editor.catalog, rules=staying), editor.now + _MOMENT
+            with at(entry.place):
+                editor.save_template(templates[entry.id])
+        for entry in (entry for entry in self._rules.entries if entry.id not in staying):
+            shown = {key: one for key, one in wanted.items() if key != entry.id}
+            shown |= {entry.id: old[entry.id]} if entry.id in old else {}
+            editor.catalog, editor.now = replace(editor.catalog, rules=shown), editor.now + _MOMENT
+            with at(entry.place):
+                editor.save_rule(wanted[entry.id].rule)
+        editor.catalog = editor.runtime.catalogs.read(editor.tx)
+
+    def _delete_others(self) -> None:
+        editor = self._editor
+        parents = {rule_id: editor.catalog.rules[rule_id].rule.parents for rule_id in self._rules.others}
+        for rule_id in reversed(list(TopologicalSorter(parents).static_order())):
+            if rule_id in parents:
+                editor.delete_rule(rule_id)
+        for test_id in self._tests.others:
+            delete_test(editor, test_id)
+        for template_id in self._templates.others:
+            editor.delete_template(template_id)
+        for connection_id in self._connections.others:
+            editor.delete_connection(connection_id)
+
+    def _save_tests(self) -> None:
+        editor = self._editor
+        for entry in self._tests.entries:
+            with at(entry.place):
+                document = _TestDocument.model_validate({"test": entry.fields}).test
+                if document != self._before.sections["tests"].get(entry.id):
+                    editor.now += _MOMENT
+                    save_test(editor, document, entry.id)
+                test = get_test(editor.tx, entry.id).definition
+                if self._prune and self._connections.others:
+                    choose_judge(test.connection, editor.catalog.connections.values(), self._environ)
+            self._warnings += [f"{entry.place}: {warning}" for warning in test.warnings]
+
+    def _later_warnings(self) -> Iterator[str]:
+        catalog = self._editor.catalog
+        for entry in self._rules.entries:
+            for warning in rule_warnings(catalog.rules[entry.id], catalog, self._environ):
+                yield f"{entry.place}: {warning}"
+
+
+class _TestDocument(Body):
+    """Cleans a test as every body is cleaned."""
+
+    test: dict[str, Any]

@@ -1,0 +1,200 @@
+"""A server's configuration as the entries of a file, and the difference between two of them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic.alias_generators import to_camel
+
+from rules_engine.api import connections, rules, templates
+from rules_engine.config.file.environment import optional
+from rules_engine.judges.connection import Connection
+from rules_engine.judges.hosted.url_secrets import masked, replace_secrets
+from rules_engine.monitoring.editing import list_tests
+from rules_engine.rules.filters import parse_filters
+from rules_engine.rules.rule import Revision, Rule
+from rules_engine.rules.template import Template
+from rules_engine.schemas.base import Reply
+from rules_engine.store.catalog import Catalog
+from rules_engine.store.sql import Tx
+from rules_engine.suites.judging import ENVIRONMENT, LOCAL
+
+Fields = dict[str, Any]
+
+_SECRETS = ("apiKey", "customHeaders")
+_REFERENCES = {"evaluatorId": "templates", "llmConnectionId": "connections", "dependsOnRuleIds": "rules"}
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Snapshot:
+    #: By list and by id, the fields that are not at their defaults. They hold secrets, and refer by id.
+    sections: Mapping[str, Mapping[str, Fields]]
+    managed: Mapping[str, str]
+
+    def names(self, section: str) -> dict[str, str]:
+        return {key: str(fields["name"]).strip() for key, fields in self.sections[section].items()}
+
+
+class FieldChange(Reply):
+    field: str
+    #: Null is the default.
+    before: Any = None
+    after: Any = None
+    #: Then `before` and `after` only say whether there is one.
+    secret: bool = False
+
+
+class Change(Reply):
+    action: Literal["create", "update", "delete"]
+    #: connection, template, rule or test.
+    kind: str
+    #: Null for what a dry run would create.
+    id: str | None
+    name: str
+    fields: list[FieldChange]
+
+
+def snapshot(tx: Tx, catalog: Catalog) -> Snapshot:
+    # The server makes these for its tests. They are the user's only once a rule has taken one.
+    automatic = {ENVIRONMENT.id, LOCAL.id} - {revision.rule.connection_id for revision in catalog.listed}
+    stored = (one.connection for one in catalog.connections.values() if one.connection.id not in automatic)
+    return Snapshot(
+        {
+            "connections": {one.id: _connection(one) for one in stored},
+            "templates": {key: _template(one) for key, one in catalog.templates.items() if not one.managed},
+            "rules": {one.rule.id: _rule(one) for one in catalog.listed},
+            "tests": {one.id: _without_id(one.document) for one in list_tests(tx)},
+        },
+        {key: one.name for key, one in catalog.templates.items() if one.managed},
+    )
+
+
+def export(current: Snapshot) -> dict[str, list[Fields]]:
+    """An entry has its id only where its name does not tell it from another."""
+    references = _references(current)
+    by_id = {test.get("connection") for test in current.sections["tests"].values()}
+    variables: Counter[str] = Counter()
+
+    def variable(*words: str) -> str:
+        name = re.sub(r"[^A-Z0-9]+", "_", "_".join(words).upper()).strip("_")
+        variables[name] += 1
+        return optional(name if variables[name] == 1 else f"{name}__{variables[name]}")
+
+    def entry(section: str, key: str, fields: Fields) -> Fields:
+        shown = {"id": key} if references[section][key] == key or key in by_id else {}
+        shown |= _by_name(fields, references) if section == "rules" else fields
+        if section == "connections" and "baseUrl" in fields:
+            shown["baseUrl"] = replace_secrets(
+                fields["baseUrl"], lambda name, value: value and variable("JUDGE_URL", fields["name"], name)
+            )
+        if section == "connections" and "apiKey" in fields:
+            shown["apiKey"] = variable("JUDGE_KEY", fields["name"])
+        if section == "connections" and "customHeaders" in fields:
+            headers = {
+                name: variable("JUDGE_HEADER", fields["name"], name) for name in fields["customHeaders"]
+            }
+            return {**shown, "customHeaders": headers}
+        return shown
+
+    return {
+        section: [entry(section, key, fields) for key, fields in entries.items()]
+        for section, entries in current.sections.items()
+    }
+
+
+def difference(before: Snapshot, after: Snapshot) -> list[Change]:
+    old_names, new_names = _references(before), _references(after)
+    changes = []
+    for section, entries in after.sections.items():
+        earlier, kind = before.sections[section], section.removesuffix("s")
+        for key, fields in entries.items():
+            if (old := earlier.get(key, {})) == fields:
+                continue
+            differing = [name for name in {**fields, **old} if old.get(name) != fields.get(name)]
+            was, now = (
+                (_by_name(old, old_names), _by_name(fields, new_names)) if kind == "rule" else (old, fields)
+            )
+            listed = [one for name in differing for one in _field_changes(name, was.get(name), now.get(name))]
+            action: Literal["create", "update"] = "update" if old else "create"
+            changes.append(Change(action=action, kind=kind, id=key, name=fields["name"], fields=listed))
+        changes += [
+            Change(action="delete", kind=kind, id=key, name=fields["name"], fields=[])
+            for key, fields in earlier.items()
+            if key not in entries
+        ]
+    return changes
+
+
+def _field_changes(path: str, before: Any, after: Any) -> Iterator[FieldChange]:
+    """Goes down to the values that differ, as far as both sides have the same shape."""
+    if path in _SECRETS:
+        yield FieldChange(field=path, before=bool(before), after=bool(after), secret=True)
+    elif path == "baseUrl":
+        yield FieldChange(field=path, before=before and masked(before), after=after and masked(after))
+    elif isinstance(before, dict) and isinstance(after, dict):
+        for key in {**after, **before}:
+            yield from _field_changes(f"{path}.{key}", before.get(key), after.get(key))
+    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        for index, pair in enumerate(zip(before, after, strict=True)):
+            yield from _field_changes(f"{path}[{index}]", *pair)
+    elif before != after:
+        yield FieldChange(field=path, before=before, after=after)
+
+
+def _references(current: Snapshot) -> dict[str, dict[str, str]]:
+    """By list and by id, how a file refers to each thing."""
+    found = {}
+    for section in current.sections:
+        names = {**(current.managed if section == "templates" else {}), **current.names(section)}
+        uses = Counter(names.values())
+        found[section] = {
+            key: name if uses[name] == 1 and name not in names else key for key, name in names.items()
+        }
+    return found
+
+
+def _by_name(rule: Fields, references: Mapping[str, Mapping[str, str]]) -> Fields:
+    named = dict(rule)
+    for field in _REFERENCES.keys() & rule.keys():
+        names, value = references[_REFERENCES[field]], rule[field]
+        # What a file has no name for, such as a deleted connection or a test's rule, keeps its id.
+        named[field] = (
+            [names.get(key, key) for key in value] if isinstance(value, list) else names.get(value, value)
+        )
+    return named
+
+
+def _set_fields(thing: object, blank: object, names: Mapping[str, str]) -> Fields:
+    values = {
+        to_camel(theirs): (getattr(thing, ours), getattr(blank, ours)) for theirs, ours in names.items()
+    }
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, (value, default) in values.items()
+        if value != default
+    }
+
+
+def _connection(connection: Connection) -> Fields:
+    names = connections._SHOWN | {name: name for name in ("api_key", "custom_headers")}
+    return _set_fields(connection, Connection("", "", ""), names)
+
+
+def _template(template: Template) -> Fields:
+    return _set_fields(template, Template("", "", ""), templates._FIELDS)
+
+
+def _rule(revision: Revision) -> Fields:
+    rule = revision.rule
+    fields = {"name": rule.name, "evaluatorId": rule.template_id, "llmConnectionId": rule.connection_id}
+    fields |= _set_fields(rule, Rule("", "", "", "", scope=revision.template.scope), rules._FIELDS)
+    if not rule.filters:
+        return fields
+    pairs = zip(rule.filters, parse_filters(rule.filters), strict=True)
+    return {**fields, "filters": [{**written, "type": parsed.operator} for written, parsed in pairs]}
+
+
+def _without_id(document: Fields) -> Fields:
+    return {key: value for key, value in document.items() if key != "id"}

@@ -1,0 +1,167 @@
+"""The entries of a file, matched by name or id with what the server has."""
+
+import unicodedata
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from rules_engine.errors import Conflict, Invalid, NotFound
+from rules_engine.rules.spelling import suggest
+from rules_engine.schemas.base import new_id
+from rules_engine.spans.text import clean_text
+from rules_engine.web.failures import as_invalid
+
+SECTIONS = ("connections", "templates", "rules", "tests")
+MAX_ENTRIES = 1000
+
+#: What people write, and what the API calls it.
+_CALLED = {
+    "connections": {"apiKeyEnv": "apiKey: ${VARIABLE}", "model": "defaultModel"},
+    "rules": {"template": "evaluatorId", "connection": "llmConnectionId", "after": "dependsOnRuleIds"},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    #: Such as rules[2].
+    place: str
+    #: Of the thing on the server, or of the one to create.
+    id: str
+    name: str
+    #: As written, without the id.
+    fields: dict[str, Any]
+    written_id: str = ""
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    """Makes a refusal name its place in the file."""
+    try:
+        yield
+    except (Invalid, ValidationError) as error:
+        cause = error if isinstance(error, Invalid) else as_invalid(error.errors())
+        raise Invalid(f"{place}.{cause.field}".rstrip("."), cause.problem, cause.remedy) from None
+    except (Conflict, NotFound) as error:
+        raise Invalid(place, str(error)) from None
+
+
+def check_shape(document: Mapping[str, Any]) -> None:
+    for key, entries in document.items():
+        if key == "$schema" or key.startswith("x-"):
+            continue
+        if key not in SECTIONS:
+            raise Invalid(clean_text(key)[:100], "is not a known list", suggest(key, SECTIONS))
+        if not isinstance(entries, list | None):
+            raise Invalid(key, "is not a list", "Begin each entry with a dash, as in - name: ...")
+        if len(entries or ()) > MAX_ENTRIES:
+            raise Invalid(key, f"has more than {MAX_ENTRIES:,} entries", "Split the file.")
+    if not document.keys() & set(SECTIONS):
+        raise Invalid("", f"The configuration has none of the lists {', '.join(SECTIONS)}.")
+
+
+class Section:
+    """One of the four lists. `stored` and `built_in` give names by id; the latter are never replaced."""
+
+    def __init__(
+        self,
+        key: str,
+        document: Mapping[str, Any],
+        stored: Mapping[str, str],
+        prune: bool,
+        built_in: Mapping[str, str] | None = None,
+    ) -> None:
+        self.noun = key.removesuffix("s")
+        self._built_in = built_in or {}
+        self._prune = prune
+        written = [_entry(key, index, one) for index, one in enumerate(document.get(key) or ())]
+        self.entries = self._matched(written, stored)
+        in_file = {entry.id for entry in self.entries}
+        #: On the server, and not in the file.
+        self.others = {found: name for found, name in stored.items() if found not in in_file}
+
+    def resolve(self, reference: str, field: str) -> str:
+        """The id that a name or an id stands for. The file's own entries come first."""
+        for entry in self.entries:
+            if reference in (entry.id, entry.written_id):
+                return entry.id
+        own = {entry.id: entry.name for entry in self.entries}
+        outside = {**self._built_in, **({} if self._prune else self.others)}
+        if reference in outside:
+            return reference
+        for fold in (str, _loosely):
+            for names in (own, outside):
+                found = [one for one, name in names.items() if fold(name) == fold(reference)]
+                if len(found) > 1:
+                    problem = f"{len(found)} {self.noun}s are named {reference!r}"
+                    raise Invalid(field, problem, f"Give the id of one: {', '.join(found[:5])}.")
+                if found:
+                    return found[0]
+        if reference in self.others or reference in self.others.values():
+            problem = f"the {self.noun} {reference!r} is not in the file, so pruning would delete it"
+            raise Invalid(field, problem, "Add it to the file.")
+        known = [*own.values(), *outside.values()]
+        remedy = suggest(reference, known) if known else f"Add it under {self.noun}s."
+        raise Invalid(field, f"there is no {self.noun} {reference!r}", remedy)
+
+    def _matched(self, written: list[Entry], stored: Mapping[str, str]) -> list[Entry]:
+        uses = Counter(entry.name for entry in written)
+        claimed = {entry.written_id for entry in written}
+        earlier: dict[str, Entry] = {}
+        namesakes: dict[str, Entry] = {}
+        for entry in written:
+            first = namesakes.setdefault(entry.name, entry)
+            if first is not entry and not (first.written_id and entry.written_id):
+                problem = f"{entry.name!r} is also the name of {first.place}"
+                raise Invalid(f"{entry.place}.name", problem, "Rename one of them, or give each an id.")
+            free = {one: name for one, name in stored.items() if one not in claimed}
+            same = [one for one, name in free.items() if name == entry.name] or [
+                one
+                for one, name in free.items()
+                if name not in uses and _plainly(name) == _plainly(entry.name)
+            ]
+            if entry.written_id in stored:
+                found = entry.written_id
+            elif len(same) == 1 and uses[entry.name] == 1:
+                found = same[0]
+            elif entry.written_id:
+                with at(entry.place):
+                    found = new_id(entry.written_id, ())
+            elif same:
+                problem = f"the server has {len(same)} {self.noun}s named {entry.name!r}"
+                raise Invalid(f"{entry.place}.name", problem, f"Add the id of one: {', '.join(same[:5])}.")
+            else:
+                found = str(uuid.uuid4())
+            if found in earlier:
+                raise Invalid(f"{entry.place}.id", f"is also the id of {earlier[found].place}")
+            earlier[found] = Entry(entry.place, found, entry.name, entry.fields, entry.written_id)
+        return list(earlier.values())
+
+
+def _entry(key: str, index: int, written: Any) -> Entry:
+    place = f"{key}[{index}]"
+    if not isinstance(written, dict):
+        raise Invalid(place, "is not an object", "Give its name and its other fields.")
+    fields = dict(written)
+    for word, called in _CALLED.get(key, {}).items():
+        if word in fields:
+            raise Invalid(f"{place}.{word}", "is not a known field", f"Write {called}.")
+    written_id, name = fields.pop("id", None) or "", fields.get("name") or fields.get("provider")
+    if not isinstance(written_id, str):
+        raise Invalid(f"{place}.id", "is not a UUID", "Leave it out, and the name is used.")
+    if not isinstance(name, str) or not name.strip():
+        raise Invalid(f"{place}.name", "is required, as text", "The file knows things by their names.")
+    return Entry(place, "", clean_text(name).strip(), fields, written_id)
+
+
+def _plainly(name: str) -> str:
+    """Without what the eye cannot see, such as a no-break space or an accent that is stored apart."""
+    return unicodedata.normalize("NFKC", name)
+
+
+def _loosely(name: str) -> str:
+    return _plainly(name).casefold()

@@ -1,0 +1,85 @@
+"""Whether a rule can work with its template, its connection and the other rules."""
+
+from collections.abc import Mapping
+
+from rules_engine.errors import Invalid
+from rules_engine.judges.chat.params import check_params
+from rules_engine.judges.providers import PROVIDERS, key_source, model_for, question_warnings
+from rules_engine.rules.rule import Revision, Rule, compile_rule
+from rules_engine.rules.spelling import suggest
+from rules_engine.rules.template import Template
+from rules_engine.rules.variables import parse_mapping
+from rules_engine.store.catalog import Catalog
+
+
+def template_of(rule: Rule, catalog: Catalog) -> Template:
+    if rule.template_id not in catalog.templates:
+        raise Invalid(
+            "evaluatorId", f"there is no template {rule.template_id!r}", "Give the id of a template."
+        )
+    return catalog.templates[rule.template_id]
+
+
+def check_rule(
+    rule: Rule, template: Template, catalog: Catalog, environ: Mapping[str, str], old: Rule | None = None
+) -> Revision:
+    """Raises `Invalid` for a rule that cannot work. One whose connection was deleted may still be paused."""
+    revision = compile_rule(rule, template)
+    check_params("modelParams", revision.chat_params)
+    catalog.chains.check(rule)
+    for parent in _test_parents(rule, catalog):
+        if not (old and parent.id in old.parents):  # A stored link must not stand in the way of a pause.
+            problem = f"{parent.name!r} belongs to a test, and changes or goes with it"
+            raise Invalid("dependsOnRuleIds", problem, "Depend on a rule of your own.")
+    if (stored := catalog.connections.get(rule.connection_id)) is None:
+        if old and old.connection_id == rule.connection_id:
+            return revision
+        problem = f"there is no connection {rule.connection_id!r}" if rule.connection_id else "is required"
+        raise Invalid("llmConnectionId", problem, "Create a connection, and give its id.")
+    connection = stored.connection
+    if not (revision.model or model_for(connection, environ)):
+        raise Invalid(
+            "modelParams.model", "no model is named", "Name one here, or as the connection's defaultModel."
+        )
+    if PROVIDERS[connection.provider].kind == "decision" and revision.question.has_filters:
+        remedy = "A decision judge gets each variable whole: remove the filters, or use a chat connection."
+        raise Invalid("evaluatorId", "the template's prompt uses filters", remedy)
+    return revision
+
+
+def rule_warnings(revision: Revision, catalog: Catalog, environ: Mapping[str, str]) -> list[str]:
+    """What is allowed, but is probably not what the user meant."""
+    rule, decision, clean_value = revision.rule, revision.decision, revision.template.clean_value
+    found = [
+        f"variableMapping names {name}, which the template does not use. {suggest(name, revision.sources)}"
+        for name in parse_mapping(rule.variable_mapping)
+        if name not in revision.sources and revision.sources
+    ]
+    if not revision.sources:
+        found.append("The template has no {{variable}}, so the judge sees nothing of the span.")
+    found += [
+        f"The rule depends on {parent.name!r}, which belongs to a test. Depend on a rule of your own."
+        for parent in _test_parents(rule, catalog)
+    ]
+    if rule.audit_rate and not catalog.chains.dependents(rule.id):
+        found.append("auditRate has no effect until another rule depends on this one.")
+    if (stored := catalog.connections.get(rule.connection_id)) is None:
+        return [*found, "The rule's connection was deleted, so its evaluations fail. Give it another."]
+    connection, provider = stored.connection, PROVIDERS[stored.connection.provider]
+    if provider.key_variable and not connection.base_url and key_source(connection, environ) == "none":
+        found.append(f"The connection has no key. Give it one, or set {provider.key_variable}.")
+    if provider.kind == "chat":
+        if (rule.model_params or {}).get("decision"):
+            found.append("modelParams.decision has no effect, because the connection is a chat judge.")
+        return found
+    if decision.type == "choice" and clean_value not in decision.options:
+        outcome = "is not an option, so all fail" if clean_value else "is not set, so none passes or fails"
+        found.append(f"A choice passes when it is the template's cleanValue, which {outcome}.")
+    instructions, _ = revision.question.question(dict.fromkeys(revision.question.variables, ""))
+    return found + question_warnings(connection, decision.question(instructions))
+
+
+def _test_parents(rule: Rule, catalog: Catalog) -> list[Rule]:
+    """Those of a rule's parents that serve a monitoring test."""
+    parents = (catalog.rules[parent].rule for parent in rule.parents if parent in catalog.rules)
+    return [parent for parent in parents if parent.test_id]

@@ -1,0 +1,1 @@
+"""Questions about what is stored: why there is no score, searches, previews and forecasts."""

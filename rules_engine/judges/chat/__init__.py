@@ -1,0 +1,1 @@
+"""The chat judge, which writes a score and its reasoning."""

@@ -1,0 +1,1 @@
+"""The decision judge, which returns probabilities."""

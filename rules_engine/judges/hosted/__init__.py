@@ -1,0 +1,1 @@
+"""What all judges that are reached over HTTP share."""

@@ -1,0 +1,219 @@
+"""A judge that is reached over HTTP, in any protocol."""
+
+import asyncio
+import json
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import unquote, unquote_plus
+
+import httpx
+import orjson
+
+from rules_engine.judges.chat.reply_cap import ReplyCap
+from rules_engine.judges.connection import Connection
+from rules_engine.judges.hosted import failures, http
+from rules_engine.judges.hosted.prices import Pricer, reported_cost
+from rules_engine.judges.hosted.protocol import Reading, Tokens, Wire, as_object, as_text
+from rules_engine.judges.hosted.url_secrets import secrets_in
+from rules_engine.judges.judge import (
+    BadRequest,
+    ConnectionDown,
+    JudgeError,
+    Reply,
+    TryLater,
+    Usage,
+    harmless_request,
+)
+from rules_engine.rules.questions import Answer, ChatAnswer, DecisionRequest, Declined, Request, Unreadable
+from rules_engine.spans.text import clean_text
+
+_HEADERS = {"content-type": "application/json", "accept": "application/json", "user-agent": "spanjudge"}
+_MAX_ERROR_TEXT = 300
+_MAX_RAW_TEXT = 65_536
+#: One, and one more for each of: the key's header, the cap's name, and two smaller caps.
+_MOST_SENDS = 5
+#: A shorter secret would match ordinary words, in an error or in a judge's reasoning.
+_SHORTEST_IN_ERRORS = 4
+_SHORTEST_IN_PROSE = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A connection as its provider and the environment complete it."""
+
+    url: str = field(repr=False)
+    key: str = field(repr=False)
+    #: What to do when the host refuses the key.
+    key_remedy: str
+    #: Why no call can be made. Empty when one can.
+    obstacle: str
+    deadline_seconds: float
+    price_vendor: str
+
+
+class RemoteJudge:
+    def __init__(self, connection: Connection, target: Target, wire: Wire) -> None:
+        self._target = target
+        self._wire = wire
+        self._pool_size = connection.max_concurrency
+        self._headers = {name.lower(): value.strip() for name, value in connection.custom_headers.items()}
+        in_url = [form(value) for _, value in secrets_in(target.url) for form in (str, unquote, unquote_plus)]
+        self._secrets = _spellings([target.key, *self._headers.values(), *in_url])
+        #: The headers that may carry the key. Once the host has taken one, only that is left.
+        self._key_headers = [
+            pair for pair in wire.key_headers(target.key) if target.key and pair[0] not in self._headers
+        ]
+        self._cap = ReplyCap(wire.requires_cap)
+        self._probes: dict[str, asyncio.Task[Usage]] = {}
+        self._pricer = Pricer(connection, target.url, target.price_vendor)
+        self._client: httpx.AsyncClient | None = None
+        base = httpx.URL("" if target.obstacle else target.url)
+        path = base.raw_path.partition(b"?")[0].decode("ascii")
+        self._url = base.copy_with(path=wire.path(path.rstrip("/")))
+
+    def body(self, request: Request) -> dict[str, Any]:
+        return self._cap.fitted(self._wire.body(request))
+
+    async def ask(self, request: Request) -> Reply:
+        if self._target.obstacle:
+            raise ConnectionDown(self._target.obstacle)
+        if not request.model:
+            raise BadRequest("no model is named. Set modelParams.model, or the connection's defaultModel")
+        try:
+            return await self._call(request)
+        except failures.Forbidden as error:
+            harmless = harmless_request(request.model, decision=isinstance(request, DecisionRequest))
+            if request == harmless:
+                raise
+            return Reply(_for_all(request, error.declined), await self._probe(harmless))
+
+    async def close(self) -> None:
+        for probe in self._probes.values():
+            probe.cancel()
+        client, self._client = self._client, None
+        if client is not None:
+            await client.aclose()
+
+    async def _probe(self, harmless: Request) -> Usage:
+        """Raises unless the host takes a harmless question. Calls that were blocked together share one."""
+        if shared := self._probes.get(harmless.model):
+            return Usage(harmless.model, (await asyncio.shield(shared)).latency_ms)
+
+        async def probe() -> Usage:
+            try:
+                return (await self._call(harmless)).usage
+            except BadRequest:  # It got past the firewall, though it lacks the rule's parameters.
+                return Usage(harmless.model, 0)
+            finally:
+                del self._probes[harmless.model]
+
+        task = self._probes[harmless.model] = asyncio.create_task(probe())
+        return await asyncio.shield(task)
+
+    async def _call(self, request: Request) -> Reply:
+        """Sends the request, and again in another form if the host refuses its cap or its key's header."""
+        body, key_headers = self.body(request), self._key_headers
+        for resends_left in reversed(range(_MOST_SENDS)):
+            started = time.perf_counter()
+            response = await self._send(body, key_headers[:1])
+            latency_ms = round((time.perf_counter() - started) * 1000)
+            parsed = _decode(response.content)
+            status = failures.status_within(parsed) if 200 <= response.status < 300 else response.status
+            if status is None:
+                self._key_headers = key_headers[:1]
+                return await self._reply(request, response, parsed, latency_ms)
+            said = failures.words_of(response, parsed)
+            if key_headers[1:] and (status in (401, 403) or (status == 400 and key_headers[1][0] in said)):
+                key_headers = key_headers[1:]
+            elif resends_left and (fitted := self._cap.after_refusal(body, status, said)):
+                body = fitted
+            else:
+                break
+        assert status is not None
+        outcome = failures.classify(status, response, parsed, self._tidy, self._target.key_remedy)
+        if isinstance(outcome, JudgeError):
+            raise outcome
+        return Reply(_for_all(request, outcome), Usage(request.model, latency_ms))
+
+    async def _send(self, body: dict[str, Any], key_header: list[tuple[str, str]]) -> http.Response:
+        headers = {**_HEADERS, **self._wire.headers(body), **dict(key_header), **self._headers}
+        if self._client is None:
+            self._client = http.make_client(self._pool_size)
+        try:
+            return await http.post(
+                self._client, self._url, headers, _encode(body), self._target.deadline_seconds
+            )
+        except http.NoResponse as error:
+            kind = ConnectionDown if isinstance(error, http.NoWay) else TryLater
+            raise kind(f"the call to {self._url.host} failed: {self._tidy(str(error))}") from None
+
+    async def _reply(
+        self, request: Request, response: http.Response, parsed: object, latency_ms: int
+    ) -> Reply:
+        if isinstance(parsed, dict):
+            reading = self._wire.read(request, parsed)
+        else:
+            too_large = f"the reply is over {http.MAX_REPLY_BYTES >> 20} MiB"
+            problem = too_large if response.oversize else "the reply is not a JSON object. Check baseUrl"
+            reading = Reading(_for_all(request, Unreadable(problem)), Tokens())
+        fields, tokens = as_object(parsed), reading.tokens
+        model = self._scrub(as_text(fields.get("model")))[:_MAX_ERROR_TEXT] or request.model
+        reported = reported_cost(as_object(fields.get("usage")))
+        cost, priced_by = await self._pricer.cost(tokens, reported, model, request.model)
+        return Reply(
+            tuple(map(self._safe, reading.answers)),
+            Usage(model, latency_ms, tokens.input, tokens.output, cost, priced_by),
+            self._scrub(reading.text or response.content.decode("utf-8", "replace"))[:_MAX_RAW_TEXT],
+        )
+
+    def _safe(self, answer: Answer) -> Answer:
+        if isinstance(answer, Declined | Unreadable):
+            return replace(answer, reason=self._tidy(answer.reason))
+        if isinstance(answer, ChatAnswer):
+            return ChatAnswer(answer.score, self._scrub(answer.reasoning))
+        return answer
+
+    def _scrub(self, text: str, shortest: int = _SHORTEST_IN_PROSE) -> str:
+        for secret in self._secrets:
+            if len(secret) >= shortest:
+                text = text.replace(secret, "[hidden]")
+        return clean_text(text)
+
+    def _tidy(self, text: str) -> str:
+        """One short line with no secret. It is cut last, so that no cut can leave half a key."""
+        line = " ".join(self._scrub(text, _SHORTEST_IN_ERRORS).split())
+        return line if len(line) <= _MAX_ERROR_TEXT else line[: _MAX_ERROR_TEXT - 1] + "…"
+
+
+def _spellings(secrets: list[str]) -> list[str]:
+    """Each secret, the token after a scheme such as `Bearer`, and their JSON forms, longest first."""
+    plain = {*secrets, *(secret.rpartition(" ")[2] for secret in secrets)} - {"", "true", "false"}
+    escaped = {json.dumps(secret)[1:-1] for secret in plain}
+    return sorted(plain | escaped | {text.replace("/", "\\/") for text in escaped}, key=len, reverse=True)
+
+
+def _for_all(request: Request, answer: Answer) -> tuple[Answer, ...]:
+    return (answer,) * (len(request.questions) if isinstance(request, DecisionRequest) else 1)
+
+
+def _encode(body: dict[str, Any]) -> bytes:
+    try:
+        return orjson.dumps(body)
+    except TypeError:
+        # orjson refuses integers past 64 bits, and half an emoji, which hosts refuse too.
+        try:
+            return clean_text(json.dumps(body, ensure_ascii=False, allow_nan=False)).encode()
+        except (TypeError, ValueError, RecursionError) as error:
+            raise BadRequest(f"the request cannot be written as JSON: {error}") from None
+
+
+def _decode(content: bytes) -> object:
+    try:
+        return orjson.loads(content)
+    except ValueError:
+        # orjson refuses a whole body for one NaN or half an emoji, which should spoil one answer at most.
+        try:
+            return json.loads(content.decode("utf-8-sig", "replace"))
+        except (ValueError, RecursionError):
+            return None

@@ -1,0 +1,115 @@
+"""What a call cost, and who says so."""
+
+import asyncio
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from rules_engine.judges.connection import Connection
+from rules_engine.judges.hosted.protocol import Tokens, as_number, as_object
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+Cost = tuple[float, str] | tuple[None, None]
+
+_UNKNOWN = (None, None)
+#: The host chooses the names that it echoes, so their number has to be bounded.
+_MAX_MODELS = 256
+_MAX_COST = 1e6
+
+
+def reported_cost(usage: dict[str, Any]) -> float | None:
+    """The dollars that a reply's `usage` states, as OpenRouter's does."""
+    charged = as_number(usage.get("cost"), _MAX_COST)
+    upstream = as_number(as_object(usage.get("cost_details")).get("upstream_inference_cost"), _MAX_COST)
+    # With the user's own provider key, `cost` is only the gateway's fee. Without, it includes the upstream's.
+    if not usage.get("is_byok", (upstream or 0.0) > (charged or 0.0)):
+        return charged
+    return None if upstream is None else upstream + (charged or 0.0)
+
+
+class Pricer:
+    """Prices one connection's calls. `vendor` is its provider's id in genai-prices."""
+
+    def __init__(self, connection: Connection, url: str, vendor: str) -> None:
+        self._input_price = connection.input_price
+        self._output_price = connection.output_price
+        if vendor == "typesafe" and self._input_price is not None and self._output_price is None:
+            self._output_price = 0.0
+        self._url = url
+        self._vendor = vendor
+        self._listed: dict[tuple[str, str], ModelInfo | None] = {}
+        self._looking_up = asyncio.Lock()
+
+    async def cost(self, tokens: Tokens, reported: float | None, echoed: str, requested: str) -> Cost:
+        own = {"input_mtok": self._input_price, "output_mtok": self._output_price}
+        if None not in own.values() and (dollars := _dollars(tokens, own)) is not None:
+            return dollars, "connection"
+        if reported is not None:
+            return reported, "response"
+        model = await self._model(echoed, requested) if tokens.input is not None else None
+        if model is None:
+            return _UNKNOWN
+        # genai-prices' own sum takes most of a millisecond, more than all the rest of a call.
+        rates = dict(vars(model.get_prices(datetime.now(UTC))))
+        if self._input_price is not None:
+            rates.update(input_mtok=self._input_price, cache_read_mtok=None, cache_write_mtok=None)
+        if self._output_price is not None:
+            rates["output_mtok"] = self._output_price
+        dollars = _dollars(tokens, rates)
+        return _UNKNOWN if dollars is None else (dollars, "genai-prices")
+
+    async def _model(self, echoed: str, requested: str) -> "ModelInfo | None":
+        names = (echoed, requested)
+        if names not in self._listed:
+            async with self._looking_up:
+                if names not in self._listed:
+                    # The first lookup imports the price list, which takes about a second.
+                    found = await asyncio.to_thread(self._look_up, names)
+                    if len(self._listed) >= _MAX_MODELS:
+                        self._listed.clear()
+                    self._listed[names] = found
+        return self._listed[names]
+
+    def _look_up(self, names: tuple[str, ...]) -> "ModelInfo | None":
+        from genai_prices.data_snapshot import get_snapshot
+
+        prices = get_snapshot()
+        try:
+            vendor = prices.find_provider(None, None, self._url).id
+        except LookupError:
+            vendor = self._vendor
+        # The list lags behind Jev's versions, which all have one price.
+        if vendor == "typesafe" and any(name.startswith("jev-") for name in names):
+            names = (*names, "jev-latest")
+        for name in names:
+            try:
+                return prices.find_provider_model(name, None, vendor, None)[1]
+            except LookupError:
+                continue
+        return None
+
+
+def _dollars(tokens: Tokens, rates: dict[str, Any]) -> float | None:
+    """None when a count that has a price is not known."""
+
+    def rate(name: str, otherwise: float = 0.0) -> float:
+        price = rates.get(name)
+        if price is None:
+            return otherwise
+        if not hasattr(price, "tiers"):
+            return float(price)
+        # The length of the input picks one tier for all of a call's tokens.
+        reached = [tier.price for tier in price.tiers if (tokens.input or 0) > tier.start]
+        return float(reached[-1] if reached else price.base)
+
+    fresh, output = rate("input_mtok"), rate("output_mtok")
+    if (fresh and tokens.input is None) or (output and tokens.output is None):
+        return None
+    per_million = (
+        max((tokens.input or 0) - tokens.cache_read - tokens.cache_write, 0) * fresh
+        + tokens.cache_read * rate("cache_read_mtok", fresh)
+        + tokens.cache_write * rate("cache_write_mtok", fresh)
+        + (tokens.output or 0) * output
+    )
+    return per_million / 1e6 + rate("requests_kcount") / 1e3

@@ -1,0 +1,1 @@
+"""The keyless judge: a small model on this machine."""

@@ -1,0 +1,1 @@
+"""Tests that watch production, window by window."""

@@ -1,0 +1,74 @@
+"""The timed job that runs monitoring tests. All of its state is in the database."""
+
+import logging
+import time
+from contextlib import suppress
+
+from rules_engine.config.editing import Editor
+from rules_engine.errors import NotFound, Unavailable
+from rules_engine.monitoring.editing import StoredTest, get_test, list_tests
+from rules_engine.monitoring.serving_rules import outdated, update_rules
+from rules_engine.monitoring.window_run import advance
+from rules_engine.monitoring.windows import is_ahead, open_window, rewind, windows_due
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.store import suites
+from rules_engine.suites.judging import current_judge
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.5
+#: After this long, a tick leaves the rest to the next, which first opens the windows that have become due.
+_WORK_SECONDS = 5.0
+_SAMPLES_DROPPED_AT_ONCE = 5000
+
+
+def install(pipeline: Pipeline) -> None:
+    pipeline.every(_TICK_SECONDS, "tests", lambda: tick(pipeline))
+
+
+async def tick(pipeline: Pipeline) -> None:
+    database, runtime = pipeline.runtime.database, pipeline.runtime
+    tests = {stored.id: stored for stored in await database.peek(list_tests)}
+    for stored in tests.values():
+        with suppress(NotFound):  # Here and below: a test may be deleted at any moment.
+            if is_ahead(stored, runtime.clock()) and not pipeline.clock.seems_behind():
+                await database.write(rewind, runtime, stored.id)
+            more = windows_due(stored, runtime.clock()) > 0
+            while more:
+                more = await database.write(open_window, runtime, stored.id)
+    running = await database.peek(suites.running)
+    for test_id in tests.keys() & {result.test_id for result in running}:
+        with suppress(NotFound):
+            await _keep_rules_current(pipeline, tests[test_id])
+    # In turns, so that a large window holds up no other.
+    deadline = time.monotonic() + _WORK_SECONDS
+    while running and time.monotonic() < deadline:
+        running = [result for result in running if await _advanced(runtime, result.id)]
+    while time.monotonic() < deadline and (run_id := await database.peek(suites.ended_run)):
+        await database.write(suites.drop_samples, run_id, _SAMPLES_DROPPED_AT_ONCE)
+
+
+async def _advanced(runtime: Runtime, result_id: str) -> bool:
+    """A fault in one run must not keep the others from theirs."""
+    try:
+        return await advance(runtime, result_id)
+    except (NotFound, Unavailable):
+        return False
+    except Exception:
+        log.exception("The test result %s could not go on", result_id)
+        return False
+
+
+async def _keep_rules_current(pipeline: Pipeline, stored: StoredTest) -> None:
+    """A test's judge changes with the connections and the environment, not only with the test."""
+    catalog, environ, test = await pipeline.catalog(), pipeline.runtime.environ, stored.definition
+
+    def update(editor: Editor) -> None:
+        current = get_test(editor.tx, stored.id, lock=True).definition
+        choice = current_judge(current.connection, editor.catalog.connections.values(), environ)
+        update_rules(editor, stored.id, current, choice)
+
+    choice = current_judge(test.connection, catalog.connections.values(), environ)
+    if outdated(catalog, stored.id, test, choice, environ):
+        await pipeline.edit(update)

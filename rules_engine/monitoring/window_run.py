@@ -1,0 +1,235 @@
+"""Taking one window from its spans to its report, a page at a time.
+
+A run samples the spans, admits them to the rule pipeline, and counts their scores. Each step is worked out in
+a read, and stored only if the run still stands where that read found it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import Field
+
+from rules_engine.monitoring.editing import StoredTest, get_test
+from rules_engine.monitoring.serving_rules import outdated, rule_ids
+from rules_engine.pipeline.admit import Admissions
+from rules_engine.pipeline.reopen import reopen
+from rules_engine.pipeline.runtime import Notice, Runtime
+from rules_engine.rules.matcher import Matcher
+from rules_engine.rules.sampling import draw
+from rules_engine.rules.target import Target
+from rules_engine.store import evaluations, scores, spans, suites
+from rules_engine.store.backfills import Place
+from rules_engine.store.evaluations import EvaluationQuery
+from rules_engine.store.jobs import Priority
+from rules_engine.store.sql import Tx
+from rules_engine.store.tables.results import Score
+from rules_engine.store.tables.suites import ResultRow, SampledRow
+from rules_engine.store.tables.work import Evaluation
+from rules_engine.suites.criteria import Criterion
+from rules_engine.suites.judging import current_judge
+from rules_engine.suites.report import Document, Judgement, Report, Tally, report_of
+
+PAGE = 250
+#: A run admits no more while this many of its evaluations wait.
+MAX_PENDING = 2500
+
+
+class Progress(Document):
+    stage: Literal["sampling", "admitting", "counting"] = "sampling"
+    #: The last span of the sampling stage, by start and id.
+    after_span: tuple[float, int] | None = None
+    #: The last sample of a later stage, by draw and target, and how many that stage has done.
+    after_sample: tuple[int, str] | None = None
+    done: int = 0
+    tally: Tally = Field(default_factory=Tally)
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    #: As the step found it.
+    result: ResultRow
+    then: Progress | Report
+    work: Callable[[Tx], None] = field(default=lambda _tx: None)
+
+
+async def advance(runtime: Runtime, result_id: str) -> bool:
+    """One step. False when the run has ended, or must wait."""
+    step = await runtime.database.read(_next_step, runtime, result_id)
+    return step is not None and await runtime.database.write(_take, runtime, step)
+
+
+def _next_step(tx: Tx, runtime: Runtime, result_id: str) -> Step | None:
+    result = suites.result(tx, result_id)
+    if result is None or result.status != "running":
+        return None
+    return _Run(tx, runtime, get_test(tx, result.test_id), result).next_step()
+
+
+def _take(tx: Tx, runtime: Runtime, step: Step) -> bool:
+    result = step.result
+    row = suites.test(tx, result.test_id, lock=True)
+    if row is None or suites.result(tx, result.id) != result:
+        return False
+    step.work(tx)
+    suites.change_result(tx, result.id, document=step.then.model_dump_json())
+    if isinstance(step.then, Report):
+        suites.change_result(tx, result.id, status=step.then.status, finished_at=runtime.clock())
+        _announce(tx, runtime, StoredTest(row), result, step.then)
+    return True
+
+
+def _announce(tx: Tx, runtime: Runtime, stored: StoredTest, result: ResultRow, report: Report) -> None:
+    """Only the newest window that passed or failed says how a test stands."""
+    if report.status not in ("passing", "failing") or result.window_end < stored.row.decided_until:
+        return
+    failing = report.status == "failing"
+    suites.change_test(tx, stored.id, failing=failing, decided_until=result.window_end)
+    if failing == stored.row.failing:
+        return
+    text = f"The test {stored.name!r} is {'failing' if failing else 'passing again'}. {report.status_message}"
+    if report.coverage_warning:
+        text += f" {report.coverage_warning}"
+    details = {
+        "testId": stored.id,
+        "resultId": result.id,
+        "windowStart": datetime.fromtimestamp(result.window_start, UTC).isoformat(),
+        "windowEnd": datetime.fromtimestamp(result.window_end, UTC).isoformat(),
+        **report.model_dump(include={"name", "status", "judged", "declined", "coverage", "measurements"}),
+    }
+    runtime.hooks.notify(tx, Notice(f"test.{report.status}", text, details))
+
+
+class _Run:
+    def __init__(self, tx: Tx, runtime: Runtime, stored: StoredTest, result: ResultRow) -> None:
+        self._tx = tx
+        self._runtime = runtime
+        self._result = result
+        self._test = test = stored.definition
+        self._rule_ids = rule_ids(stored.id, test)
+        self._progress = Progress.model_validate_json(result.document)
+        self._catalog = runtime.catalogs.load(tx)
+        self._choice = current_judge(test.connection, self._catalog.connections.values(), runtime.environ)
+
+    def next_step(self) -> Step | None:
+        if self._progress.stage == "counting":
+            return self._count()
+        if self._choice.connection is None:
+            return Step(self._result, self._report(Tally()))
+        return self._sample() if self._progress.stage == "sampling" else self._admit()
+
+    def _sample(self) -> Step:
+        progress, evaluator = self._progress, self._test.evaluator
+        page = suites.window_places(self._tx, self._result, progress.after_span, PAGE)
+        matches = self._matching(page)
+        rows = [
+            {
+                "run_id": self._result.run_id,
+                "draw": int(drawn * 2**53),
+                "target": key,
+                "started_at": place.started_at,
+            }
+            for place in matches
+            if (drawn := draw(key := Target("span", place.trace_id, place.span_id).key)) < evaluator.fraction
+        ]
+        tally = progress.tally
+        tally.rows += len(matches)
+        tally.sampled += len(rows)
+        if evaluator.limit is not None:
+            tally.sampled = min(tally.sampled, evaluator.limit)
+        if page:
+            progress.after_span = (page[-1].started_at, page[-1].id)
+        else:
+            progress.stage = "admitting" if tally.sampled else "counting"
+        return Step(self._result, progress, lambda tx: suites.add_samples(tx, rows))
+
+    def _matching(self, places: Sequence[Place]) -> list[Place]:
+        """Those whose spans pass the test's filters. Only a few megabytes of them are in memory at once."""
+        by_ids = {(place.trace_id, place.span_id): place for place in places}
+        matches = []
+        for page in spans.in_pages(spans.each_by_ids(self._tx, by_ids)):
+            matcher = Matcher([stored.span for stored in page])
+            for position in matcher.matching(self._test.filters, matcher.calls):
+                matches.append(by_ids[page[position].span.trace_id, page[position].span.span_id])
+        return matches
+
+    def _admit(self) -> Step | None:
+        test_id, environ = self._result.test_id, self._runtime.environ
+        if outdated(self._catalog, test_id, self._test, self._choice, environ) or self._waits_for(
+            MAX_PENDING
+        ):
+            return None
+        if not (page := self._next_samples()):
+            return Step(self._result, Progress(stage="counting", tally=self._progress.tally))
+        return Step(self._result, self._progress, lambda tx: self._add_evaluations(tx, page))
+
+    def _add_evaluations(self, tx: Tx, page: Sequence[SampledRow]) -> None:
+        """A span that another run has judged keeps its verdicts. One that got none is tried again."""
+        catalog, run_id = self._runtime.catalogs.load(tx), self._result.run_id
+        admissions = Admissions(tx, self._runtime.queue, self._runtime.clock())
+        found = self._evaluations(tx, page, lock=True)
+        for revision in map(catalog.rule, self._rule_ids):
+            again = []
+            for sample in page:
+                if (row := found.get((sample.target, revision.rule.id))) is None:
+                    target, at = Target.of(sample.target), sample.started_at
+                    admissions.add(revision, target, "test", Priority.CHECK, run_id=run_id, counted_at=at)
+                elif row.status in ("error", "skipped"):
+                    again.append(row)
+            reopen(admissions, revision, again, run_id=run_id)
+        admissions.write()
+
+    def _count(self) -> Step | None:
+        tally = self._progress.tally
+        if self._waits_for(1):
+            return None
+        if not (page := self._next_samples()):
+            return Step(self._result, self._report(tally))
+        found = self._evaluations(self._tx, page)
+        if any(row.status == "pending" for row in found.values()):
+            return None
+        scored = scores.of_evaluations(self._tx, [row.id for row in found.values()])
+        for sample in page:
+            rows = [found.get((sample.target, rule_id)) for rule_id in self._rule_ids]
+            judgements = [
+                _judgement(criterion, row, scored.get(row.id) if row else None)
+                for criterion, row in zip(self._test.criteria, rows, strict=True)
+            ]
+            target = Target.of(sample.target)
+            tally.add(self._test, f"{target.trace_id}/{target.span_id}", judgements)
+        for row in found.values():
+            tally.spend(row.cost_usd if row.run_id == self._result.run_id else None)
+        return Step(self._result, self._progress)
+
+    def _next_samples(self) -> list[SampledRow]:
+        """Moves the progress past them."""
+        progress = self._progress
+        most = min(PAGE, progress.tally.sampled - progress.done)
+        if page := suites.samples(self._tx, self._result.run_id, progress.after_sample, most):
+            progress.after_sample = (page[-1].draw, page[-1].target)
+            progress.done += len(page)
+        return page
+
+    def _evaluations(
+        self, tx: Tx, page: Sequence[SampledRow], *, lock: bool = False
+    ) -> dict[tuple[str, str], Evaluation]:
+        rows = evaluations.of_targets(tx, [sample.target for sample in page], lock=lock)
+        return {(row.target, row.rule_id): row for row in rows if row.rule_id in self._rule_ids}
+
+    def _waits_for(self, count: int) -> bool:
+        waiting = EvaluationQuery(run_id=self._result.run_id, status="pending")
+        return evaluations.total(self._tx, waiting, count) >= count
+
+    def _report(self, tally: Tally) -> Report:
+        return report_of(self._test, tally, self._choice, self._runtime.environ)
+
+
+def _judgement(criterion: Criterion, row: Evaluation | None, score: Score | None) -> Judgement:
+    if row and row.status == "scored" and score and score.value is not None:
+        return Judgement("judged", criterion.answer_at(score.value), truncated=score.truncated)
+    if row is None or row.status == "scored":
+        return Judgement("failed", reason="Its score expired before the window was counted")
+    if row.status == "error":
+        return Judgement("failed", reason=row.reason)
+    return Judgement("declined" if row.status == "declined" else "skipped", reason=row.reason)

@@ -1,0 +1,1 @@
+"""Judging a dataset from a command, with no server."""

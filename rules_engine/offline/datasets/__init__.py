@@ -1,0 +1,1 @@
+"""Reading a dataset's file, a row at a time."""

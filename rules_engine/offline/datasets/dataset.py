@@ -1,0 +1,92 @@
+"""A dataset's file. It is read through once before any judge is called, so that a mistake costs nothing."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from rules_engine.errors import Invalid
+from rules_engine.offline.datasets.json_rows import json_rows
+from rules_engine.offline.datasets.row import Row
+from rules_engine.offline.datasets.table import Layout, find_layout, table_rows
+from rules_engine.rules.spelling import suggest
+
+_TABLES = {".csv": ",", ".txt": "\t", ".tsv": "\t", ".tab": "\t"}
+_JSON_LINES = (".jsonl", ".ndjson")
+_MOST_COLUMNS_SHOWN = 30
+_ENCODINGS = "Save it as CSV UTF-8, or give --encoding: cp1252 for Excel's CSV, utf-16 for its Unicode Text."
+
+
+class Dataset:
+    def __init__(
+        self, path: Path, variables: Collection[str] = (), encoding: str = "", header_line: int | None = None
+    ) -> None:
+        """Raises `Invalid` unless every row can be read, and each variable has a column."""
+        self.path = path
+        self._suffix = path.suffix.lower()
+        self._encoding = encoding
+        self._layout: Layout | None = None
+        if not path.is_file():
+            raise Invalid("--data", f"{path} is not a file", "Give the path of a dataset.")
+        if self._suffix not in (*_TABLES, ".json", *_JSON_LINES):
+            remedy = "Save it as .csv, .tsv, .json or .jsonl."
+            raise Invalid(
+                str(path), f"{self._suffix or 'a name with no extension'} is not a known format", remedy
+            )
+        if self._suffix in _TABLES:
+            with self._opened() as file:
+                self._layout = find_layout(file, _TABLES[self._suffix], variables, header_line)
+        self.size = self._check(variables)
+
+    @property
+    def note(self) -> str:
+        """What was assumed, for the user to check."""
+        if not (self._layout and self._layout.has_title):
+            return ""
+        line, names = self._layout.header_line, ", ".join(filter(None, self._layout.columns))
+        return (
+            f"Line {line} of {self.path} is read as the header ({names[:200]}), and what is above as a title."
+        )
+
+    def rows(self) -> Iterator[Row]:
+        with self._opened() as file:
+            if self._layout:
+                yield from table_rows(file, self._layout)
+            elif self._suffix not in _TABLES:
+                yield from json_rows(file, lines=self._suffix in _JSON_LINES)
+
+    def _check(self, variables: Collection[str]) -> int:
+        unseen, size = list(variables), 0
+        columns: dict[str, None] = {}
+        for row in self.rows():
+            size += 1
+            unseen = [name for name in unseen if not row.has(name)]
+            for name in row.names() if unseen else ():
+                if len(columns) < _MOST_COLUMNS_SHOWN:
+                    columns[name[:60]] = None
+        if not size:
+            remedy = "A table needs a header, and rows below it." if self._suffix in _TABLES else ""
+            raise Invalid(str(self.path), "has no rows", remedy)
+        for name in unseen:
+            remedy = suggest(name, columns)
+            if not remedy.startswith("Use"):
+                remedy += f" The columns are {', '.join(columns)}."
+            raise Invalid(str(self.path), f"no column is named {name}, which a criterion needs", remedy)
+        return size
+
+    @contextmanager
+    def _opened(self) -> Iterator[TextIO]:
+        try:
+            with self.path.open(encoding=self._encoding or "utf-8-sig") as file:
+                if "\0" in file.read(100):
+                    raise UnicodeError
+                file.seek(0)
+                yield file
+        except UnicodeError:
+            raise Invalid(str(self.path), f"is not {self._encoding or 'UTF-8'} text", _ENCODINGS) from None
+        except LookupError:
+            raise Invalid("--encoding", f"{self._encoding!r} is not known", "Try cp1252 or utf-16.") from None
+        except OSError as error:
+            raise Invalid(str(self.path), f"cannot be read: {error.strerror}") from None
+        except Invalid as error:
+            raise Invalid(f"{self.path}, {error.field}", error.problem, error.remedy) from None

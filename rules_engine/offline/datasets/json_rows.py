@@ -1,0 +1,106 @@
+"""A JSON list of objects, or JSON Lines, read one object at a time."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from rules_engine.errors import Invalid
+from rules_engine.offline.datasets.row import MAX_CHARACTERS, Row, is_blank
+
+_CHUNK = 65_536
+_NOT_SPACE = re.compile(r"\S")
+_SHAPE = 'Give a list like [{"input": "...", "output": "..."}], or one such object a line.'
+
+
+def _finite(text: str) -> float | None:
+    """Python's own writer spells a missing number NaN."""
+    return number if math.isfinite(number := float(text)) else None
+
+
+_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).raw_decode
+
+
+class _Stream:
+    def __init__(self, file: TextIO) -> None:
+        self.line = 1
+        self._file = file
+        self._text = ""
+        self._at = 0
+
+    def peek(self) -> str:
+        """The next character that is not white space. Empty at the end."""
+        while not (found := _NOT_SPACE.search(self._text, self._at)):
+            self._move_to(len(self._text))
+            if not self._read_more():
+                return ""
+        self._move_to(found.start())
+        return found[0]
+
+    def take(self, character: str) -> bool:
+        if taken := self.peek() == character:
+            self._at += 1
+        return taken
+
+    def row(self) -> dict[str, Any]:
+        if (first := self.peek()) != "{":
+            found = self._text[self._at : self._at + 20].partition("\n")[0]
+            causes = {"": "the file ends too early", "]": "there is a comma after the last row"}
+            raise self.invalid(causes.get(first, f"a row is not a JSON object, but starts {found!r}"), _SHAPE)
+        while True:
+            try:
+                values, end = _decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                cut_off = error.pos > len(self._text) - 20 or error.msg.startswith("Unterminated")
+                if cut_off and len(self._text) - self._at > MAX_CHARACTERS:
+                    raise self.invalid(f"a row has more than {MAX_CHARACTERS:,} characters", _SHAPE) from None
+                if not (cut_off and self._read_more()):
+                    self._move_to(error.pos)
+                    raise self.invalid(f"this is not JSON: {error.msg.removesuffix(' at')}") from None
+            except (RecursionError, ValueError):
+                raise self.invalid("a row is nested too deeply, or has too long a number") from None
+            else:
+                self._move_to(end)
+                return dict(values)
+
+    def invalid(self, problem: str, remedy: str = "") -> Invalid:
+        return Invalid(f"line {self.line}", problem, remedy)
+
+    def _move_to(self, position: int) -> None:
+        self.line += self._text.count("\n", self._at, position)
+        self._at = position
+
+    def _read_more(self) -> bool:
+        if more := self._file.read(max(_CHUNK, len(self._text) - self._at)):
+            self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)
+
+
+def json_rows(file: TextIO, *, lines: bool) -> Iterator[Row]:
+    """`lines` says that the file is named as JSON Lines, in which one object alone is a row for certain."""
+    stream = _Stream(file)
+    rows = _listed(stream) if stream.take("[") else _line_by_line(stream, lines)
+    # With one column, a blank is a missing value, which counts against a test's coverage.
+    return (row for row in rows if len(row.values) == 1 or not all(map(is_blank, row.values.values())))
+
+
+def _listed(stream: _Stream) -> Iterator[Row]:
+    number = 0
+    while not stream.take("]"):
+        if number and stream.peek() and not stream.take(","):
+            raise stream.invalid("a comma is missing between two rows")
+        number += 1
+        yield Row(f"row {number}", stream.row())
+    if stream.peek():
+        raise stream.invalid("there is more after the end of the list", _SHAPE)
+
+
+def _line_by_line(stream: _Stream, certain: bool) -> Iterator[Row]:
+    while stream.peek():
+        row = Row(f"line {stream.line}", stream.row())
+        nests = any(isinstance(value, list | dict) for value in row.values.values())
+        if not certain and nests and not stream.peek():
+            raise Invalid(row.place, "the file holds one object, not a list of rows", _SHAPE)
+        certain = True
+        yield row

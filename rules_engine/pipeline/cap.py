@@ -1,0 +1,57 @@
+"""Taking an evaluation's token from its rule's bucket, just before its first call."""
+
+from collections.abc import Sequence
+
+from rules_engine.pipeline.outcome import CAPPED, Outcome
+from rules_engine.pipeline.runtime import DAY, Runtime
+from rules_engine.server.clock import LONGEST_ABSENCE_SECONDS
+from rules_engine.store import buckets, evaluations
+from rules_engine.store.catalog import Catalog
+from rules_engine.store.evaluations import Token
+from rules_engine.store.sql import Tx
+
+LONGEST_WAIT_SECONDS = DAY
+_IN_LINE = "Waiting for the rule's cap of"
+
+
+def waits_in_vain(outcome: Outcome, token: int, cap: int) -> bool:
+    """Whether the cap has changed since the outcome joined its line, or a backfill has waived its token."""
+    same_cap = outcome.reason.startswith(f"{_IN_LINE} {cap} ")
+    return outcome.reason.startswith(_IN_LINE) and (token == Token.SETTLED or not same_cap)
+
+
+def needs_token(outcome: Outcome, catalog: Catalog) -> bool:
+    """By the rule's cap as it is now, so that a new cap also holds back a backlog."""
+    current = catalog.rules.get(outcome.evaluation.rule_id)
+    return bool(outcome.evaluation.token and current and current.rule.cap)
+
+
+def take_tokens(tx: Tx, runtime: Runtime, outcomes: Sequence[Outcome]) -> list[Outcome | None]:
+    """For each evaluation, None if it has its token now, or else what becomes of it."""
+    catalog = runtime.catalogs.load(tx)
+    held = buckets.lock(tx, {outcome.evaluation.rule_id for outcome in outcomes})
+    now = runtime.clock()
+    results: list[Outcome | None] = []
+    tokens = {}
+    for outcome in outcomes:
+        evaluation, result, token = outcome.evaluation, None, Token.SETTLED
+        if needs_token(outcome, catalog) and (bucket := held.get(evaluation.rule_id)):
+            cap, deadline = (
+                catalog.rules[evaluation.rule_id].rule.cap,
+                evaluation.created_at + LONGEST_WAIT_SECONDS,
+            )
+            if now > deadline + LONGEST_ABSENCE_SECONDS:  # The clock is wrong, and must not end the wait.
+                deadline = now + LONGEST_WAIT_SECONDS
+            if taken := bucket.take(cap, now, queued=evaluation.token == Token.QUEUED):
+                held[evaluation.rule_id] = taken
+            elif now >= deadline:
+                result = outcome.skipped(f"{CAPPED}: no token came free in 24 hours, at {cap} an hour.")
+            else:
+                token, line = Token.QUEUED, bucket.queue(cap, now)
+                held[evaluation.rule_id] = line if line.queued_until < deadline else bucket
+                result = outcome.put_off(min(line.queued_until, deadline), f"{_IN_LINE} {cap} an hour.")
+        tokens[evaluation.id] = token
+        results.append(result)
+    buckets.save(tx, held)
+    evaluations.set_tokens(tx, tokens)
+    return results

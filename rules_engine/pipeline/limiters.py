@@ -1,0 +1,189 @@
+"""Each connection's judge, and when it may be called: its limit, its waits and its pause."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from rules_engine.errors import Unavailable
+from rules_engine.judges.hosted.failures import LONGEST_WAIT
+from rules_engine.judges.judge import BadRequest, ConnectionDown, Judge, JudgeError, Reply, TryLater
+from rules_engine.judges.providers import model_for, open_judge, probe_request
+from rules_engine.pipeline.runtime import Notice, Runtime
+from rules_engine.rules.questions import Request
+from rules_engine.store import configuration
+from rules_engine.store.configuration import LOST_SECRET, StoredConnection
+from rules_engine.store.sql import Tx
+
+log = logging.getLogger(__name__)
+
+#: After this many faults in a row, the connection rests between rounds of calls.
+_FAULTS_BEFORE_REST = 20
+_REST_SECONDS = 2.0
+_LOOK_AGAIN_SECONDS = 0.1
+_PROBE_SECONDS = (3.0, 60.0)
+
+
+@dataclass
+class Limiter:
+    """One version of a connection. An edit makes a new limiter."""
+
+    stored: StoredConnection
+    judge: Judge
+    slots: asyncio.Semaphore
+    #: Known here before it is known to the database.
+    wait_until: float = 0.0
+    faults: int = 0
+    calls: int = 0
+    probed_at: float = 0.0
+    writing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Limiters:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._limiters: dict[str, Limiter] = {}
+        self._retired: list[Limiter] = []
+        self._probes: dict[str, asyncio.Task[None]] = {}
+        self.stopping = False
+
+    def limiter(self, stored: StoredConnection) -> Limiter:
+        connection = stored.connection
+        old = self._limiters.get(connection.id)
+        if old and old.stored.updated_at == stored.updated_at:
+            return old
+        same_limit = old and old.stored.connection.max_concurrency == connection.max_concurrency
+        slots = old.slots if old and same_limit else asyncio.Semaphore(connection.max_concurrency)
+        self._retired += [old] if old else []
+        limiter = self._limiters[connection.id] = Limiter(
+            stored, open_judge(connection, self._runtime.environ), slots
+        )
+        return limiter
+
+    def closed_for(self, connection_id: str) -> float:
+        """The seconds until it is worth looking again, or 0 if the connection may be called."""
+        if (stored := self._runtime.catalogs.latest.connections.get(connection_id)) is None:
+            return 0.0
+        if stored.paused:
+            return _LOOK_AGAIN_SECONDS
+        wait = max(self._left(stored.wait_until), self._left(self.limiter(stored).wait_until))
+        return min(wait, _LOOK_AGAIN_SECONDS)
+
+    async def ask(self, limiter: Limiter, request: Request) -> Reply:
+        """One call, whose fate decides whether the connection waits, pauses or resumes."""
+        try:
+            reply = await self.try_out(limiter, request)
+        except ConnectionDown as error:
+            limiter.wait_until = self._runtime.clock() + 1
+            await self._store_state(limiter, str(error), pause=True)
+            raise
+        except TryLater as error:
+            limiter.faults += 1
+            wait = error.wait_seconds or (_REST_SECONDS if limiter.faults >= _FAULTS_BEFORE_REST else 0.0)
+            if wait:
+                limiter.wait_until = self._runtime.clock() + max(self._left(limiter.wait_until), wait)
+                await self._store_state(limiter, str(error), wait_until=limiter.wait_until)
+            raise
+        limiter.faults = 0
+        stored = self._runtime.catalogs.latest.connections.get(limiter.stored.connection.id)
+        if stored and stored.status_reason and not self.closed_for(stored.connection.id):
+            await self._store_state(limiter, "")
+        return reply
+
+    async def try_out(self, limiter: Limiter, request: Request) -> Reply:
+        """One call that changes nothing, whatever the state of the connection."""
+        if limiter.stored.secret_lost:
+            raise ConnectionDown(LOST_SECRET)
+        limiter.calls += 1
+        try:
+            return await limiter.judge.ask(request)
+        finally:
+            limiter.calls -= 1
+
+    async def probe(self, stored: StoredConnection, model: str = "") -> Reply:
+        """Asks a tiny question, and resumes the connection if it is let in."""
+        connection, limiter = stored.connection, self.limiter(stored)
+        revisions = self._runtime.catalogs.latest.rules.values()
+        used = (each.model for each in revisions if each.rule.connection_id == connection.id and each.model)
+        model = model or model_for(connection, self._runtime.environ) or next(used, "")
+        try:
+            reply = await self.try_out(limiter, probe_request(connection, model))
+        except BadRequest:
+            await self._store_state(limiter, "", pause=False)
+            raise
+        await self._store_state(limiter, "", pause=False)
+        return reply
+
+    async def probe_paused(self) -> None:
+        """Starts the probes that are due: often at first, then once a minute."""
+        now = self._runtime.clock()
+        self._probes = {key: task for key, task in self._probes.items() if not task.done()}
+        for connection_id, stored in self._runtime.catalogs.latest.connections.items():
+            if stored.paused_at is None or connection_id in self._probes:
+                continue
+            limiter = self.limiter(stored)
+            interval = min(max((now - stored.paused_at) / 10, _PROBE_SECONDS[0]), _PROBE_SECONDS[1])
+            # Either time is in the future if the clock has been set back since.
+            if min(abs(now - limiter.probed_at), abs(now - stored.paused_at)) >= interval:
+                limiter.probed_at = now
+                self._probes[connection_id] = asyncio.create_task(self._probe_quietly(stored))
+
+    async def close_unused(self) -> None:
+        for connection_id in self._limiters.keys() - self._runtime.catalogs.latest.connections.keys():
+            self._retired.append(self._limiters.pop(connection_id))
+        idle = [limiter for limiter in self._retired if not limiter.calls]
+        self._retired = [limiter for limiter in self._retired if limiter.calls]
+        for limiter in idle:
+            await limiter.judge.close()
+
+    async def close(self) -> None:
+        for probe in self._probes.values():
+            probe.cancel()
+        await asyncio.gather(*self._probes.values(), return_exceptions=True)
+        for limiter in (*self._limiters.values(), *self._retired):
+            await limiter.judge.close()
+
+    def _left(self, wait_until: float) -> float:
+        """The seconds that remain of a wait. One far longer than any host may ask came from a wrong clock."""
+        seconds = wait_until - self._runtime.clock()
+        return seconds if 0 < seconds <= 2 * LONGEST_WAIT else 0.0
+
+    async def _probe_quietly(self, stored: StoredConnection) -> None:
+        with suppress(JudgeError):
+            await self.probe(stored)
+
+    async def _store_state(
+        self, limiter: Limiter, reason: str, *, pause: bool | None = None, wait_until: float = 0
+    ) -> None:
+        """Tells the other nodes, and users. Many calls fail together, so only news is written."""
+        runtime, connection = self._runtime, limiter.stored.connection
+
+        def is_news(stored: StoredConnection | None) -> bool:
+            if stored is None or stored.updated_at != limiter.stored.updated_at:
+                return False
+            if pause is not None or stored.paused:
+                return pause is not None and pause != stored.paused
+            longer = self._left(wait_until) > self._left(stored.wait_until) + 0.25
+            return longer or bool(reason) != bool(stored.status_reason)
+
+        def write(tx: Tx) -> None:
+            configuration.begin_change(tx, state_only=True)
+            if not is_news(runtime.catalogs.read(tx).connections.get(connection.id)):
+                return
+            state = {
+                "paused_at": runtime.clock() if pause else None,
+                "status_reason": reason,
+                "wait_until": wait_until,
+            }
+            configuration.set_connection_state(tx, connection.id, **state)
+            if pause:
+                text = f"The connection {connection.name!r} is paused: {reason}"
+                details = {"connectionId": connection.id, "name": connection.name, "reason": reason}
+                log.warning("%s", text)
+                runtime.hooks.notify(tx, Notice("connection.paused", text, details))
+
+        async with limiter.writing:
+            if is_news(runtime.catalogs.latest.connections.get(connection.id)):
+                with suppress(Unavailable):  # The next call will tell the same.
+                    await runtime.database.write(write)
+                    await runtime.database.peek(runtime.catalogs.load)

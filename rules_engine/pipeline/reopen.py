@@ -1,0 +1,82 @@
+"""What an ended evaluation adds to its rule's totals, and taking that back to replace it or try it again."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rules_engine.errors import Conflict, NotFound
+from rules_engine.pipeline.admit import Admissions, pending_columns
+from rules_engine.pipeline.outcome import CAPPED
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.rules.rule import Revision
+from rules_engine.store import evaluations, scores
+from rules_engine.store.counts import Tally
+from rules_engine.store.jobs import Job
+from rules_engine.store.sql import Tx
+from rules_engine.store.tables.work import Evaluation
+
+_COUNTED_AS = {"scored": "scored", "declined": "declined", "skipped": "skipped", "error": "failed"}
+_COUNTED_COLUMNS = ("value", "unsure", "would_pass", "latency_ms")
+
+
+def amounts_of(status: str, reason: str, score: Mapping[str, Any] | None) -> dict[str, float]:
+    """Costs and escalations are not among them: those happened, whatever becomes of the score."""
+    if status == "pending":
+        return {}
+    if status != "scored" or score is None:
+        return {"capped" if status == "skipped" and reason.startswith(CAPPED) else _COUNTED_AS[status]: 1}
+    passed = None if score["unsure"] else score["would_pass"]
+    return {
+        "scored": 1,
+        "unsure": score["unsure"],
+        "passed": passed is True,
+        "not_passed": passed is False,
+        "value_count": score["value"] is not None,
+        "value_sum": score["value"] or 0.0,
+        "latency_ms": score["latency_ms"] or 0,
+    }
+
+
+def forget(tx: Tx, tally: Tally, rows: Sequence[Evaluation]) -> None:
+    """Deletes the evaluations' scores, and takes their outcomes out of the totals."""
+    found = scores.of_evaluations(tx, [row.id for row in rows])
+    for row in rows:
+        score = {name: getattr(found[row.id], name) for name in _COUNTED_COLUMNS} if row.id in found else None
+        tally.add(row.rule_id, row.counted_at, amounts_of(row.status, row.reason, score), sign=-1)
+    scores.remove(tx, [score.id for score in found.values()])
+
+
+def reopen(admissions: Admissions, revision: Revision, rows: Sequence[Evaluation], **columns: Any) -> None:
+    """Makes ended evaluations pending again under this revision. `columns` override theirs."""
+    forget(admissions.tx, admissions.tally, rows)
+    changes = []
+    for row in rows:
+        kept: dict[str, Any] = {
+            "origin": row.origin,
+            "priority": row.priority,
+            "run_id": row.run_id,
+            "counted_at": row.counted_at,
+        }
+        kept |= columns
+        fresh = pending_columns(revision, kept["origin"], kept["priority"], kept["run_id"], admissions.now)
+        changes.append(
+            {"evaluation": row.id, "attempts": 0, "unreadable": 0, "finished_at": None, **kept, **fresh}
+        )
+        admissions.jobs.append(
+            Job(revision.rule.connection_id, row.target, fresh["priority"], admissions.now)
+        )
+    evaluations.change(admissions.tx, changes)
+
+
+def retry(tx: Tx, runtime: Runtime, evaluation_id: int) -> Evaluation:
+    """Tries a failed or skipped evaluation again, under its rule as it is now."""
+    found = evaluations.by_id(tx, evaluation_id)
+    locked = evaluations.of_targets(tx, [found.target] if found else [], lock=True)
+    row = next((one for one in locked if one.id == evaluation_id), None)
+    if row is None:
+        raise NotFound(f"There is no evaluation with the id {evaluation_id}.")
+    if row.status not in ("error", "skipped"):
+        raise Conflict(f"Only a failed or skipped evaluation can be retried, and this one is {row.status}.")
+    admissions = Admissions(tx, runtime.queue, runtime.clock())
+    reopen(admissions, runtime.catalogs.load(tx).rule(row.rule_id), [row])
+    admissions.write()
+    return evaluations.by_id(tx, evaluation_id) or row

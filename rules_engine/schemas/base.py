@@ -1,0 +1,158 @@
+"""What the bodies of all requests and replies have in common."""
+
+import math
+import uuid
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, model_validator
+from pydantic.alias_generators import to_camel
+
+from rules_engine.errors import Invalid
+from rules_engine.rules.spelling import suggest
+from rules_engine.spans.text import clean_text
+
+MAX_DEPTH = 32
+
+_T = TypeVar("_T")
+
+
+class Body(BaseModel):
+    """A request body. Like Oodle's updates, it ignores the fields that it does not know."""
+
+    model_config = ConfigDict(alias_generator=to_camel, strict=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _clean(cls, data: Any) -> Any:
+        return (
+            {key: cleaned_json(value, str(key), 0) for key, value in data.items()}
+            if isinstance(data, dict)
+            else data
+        )
+
+    def sent(self, names: Mapping[str, str], clearable: Container[str] = ()) -> dict[str, Any]:
+        """The fields that were sent, renamed by `names`. A null counts only where it can clear the field."""
+        return {
+            ours: getattr(self, theirs)
+            for theirs, ours in names.items()
+            if theirs in self.model_fields_set and (getattr(self, theirs) is not None or theirs in clearable)
+        }
+
+
+class NewBody(Body):
+    """The body of a create, in which an unknown field is probably a typo."""
+
+    #: Fields of replies, which clients feed back.
+    response_only: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown(cls, data: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in data if isinstance(data, dict) else ():
+            if key not in (*known, *cls.response_only, "createdAt", "updatedAt", "projectId"):
+                name = clean_text(str(key))[:100]
+                raise Invalid(name, "is not a known field", suggest(name, known))
+        return data
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
+
+
+class Meta(Reply):
+    page: int
+    limit: int
+    total_items: int
+    total_pages: int
+    #: False when there may be more than `totalItems`.
+    total_is_exact: bool = True
+    #: True when `filters`, or `passed` on verdicts, were tried on the newest candidates only.
+    trace_filters_truncated: bool = False
+
+
+class Listed(Reply, Generic[_T]):
+    data: list[_T]
+
+
+class Paged(Listed[_T], Generic[_T]):
+    meta: Meta
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    number: int = 1
+    limit: int = 50
+
+    @property
+    def offset(self) -> int:
+        return (self.number - 1) * self.limit
+
+    def meta(self, total: int, *, exact: bool = True, stopped_early: bool = False) -> Meta:
+        return Meta(
+            page=self.number,
+            limit=self.limit,
+            total_items=total,
+            total_pages=math.ceil(total / self.limit),
+            total_is_exact=exact,
+            trace_filters_truncated=stopped_early,
+        )
+
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)]
+Id = Annotated[str, StringConstraints(max_length=200), AfterValidator(lambda text: _lower_if_hex(text))]
+
+
+def moment(seconds: float) -> datetime:
+    """Rounded down, so that a period which starts at a row's time has the row."""
+    nearest = datetime.fromtimestamp(seconds, UTC)
+    return nearest if nearest.timestamp() <= seconds else nearest - timedelta.resolution
+
+
+def epoch(time: datetime | None) -> float | None:
+    """A time without a zone is in UTC."""
+    return None if time is None else (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+
+
+def required(value: _T | None, field: str, remedy: str) -> _T:
+    if not value:
+        raise Invalid(field, "is required", remedy)
+    return value
+
+
+def new_id(wanted: str | None, taken: Container[str]) -> str:
+    if not wanted:
+        return str(uuid.uuid4())
+    try:
+        chosen = str(uuid.UUID(wanted))
+    except ValueError:
+        raise Invalid("id", "is not a UUID", "Leave it out to have one made.") from None
+    if chosen in taken:
+        raise Invalid("id", "is already in use", "Leave it out to have one made, or update the existing one.")
+    return chosen
+
+
+def _lower_if_hex(text: str) -> str:
+    return text.lower() if not text.strip("0123456789abcdefABCDEF") else text
+
+
+def cleaned_json(value: Any, field: str, depth: int) -> Any:
+    """JSON that both databases can hold, and every client can read back."""
+    if depth > MAX_DEPTH:
+        raise Invalid(clean_text(field), f"is nested more than {MAX_DEPTH} levels deep", "Flatten it.")
+    if isinstance(value, dict):
+        return {clean_text(str(key)): cleaned_json(item, field, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [cleaned_json(item, field, depth + 1) for item in value]
+    if (isinstance(value, float) and not math.isfinite(value)) or (
+        isinstance(value, int) and abs(value) >= 2**63
+    ):
+        raise Invalid(
+            clean_text(field),
+            "holds a number that is not finite, or is too large",
+            "Give an ordinary number.",
+        )
+    return clean_text(value) if isinstance(value, str) else value

@@ -1,0 +1,1 @@
+"""One running server: its settings, its assembly and its timed jobs."""

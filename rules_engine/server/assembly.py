@@ -1,0 +1,178 @@
+"""Putting a server together from its settings, and running it until it is told to stop."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import uvicorn
+
+from rules_engine.api.app import create_app
+from rules_engine.backfills import running as backfill
+from rules_engine.cli.configure import apply_at_start
+from rules_engine.console import app as console
+from rules_engine.errors import Invalid
+from rules_engine.exports.sending import exporting
+from rules_engine.monitoring import monitor
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.runtime import DAY, Options
+from rules_engine.server.settings import Settings
+from rules_engine.store.database import is_postgres_url
+from rules_engine.trust import drift
+from rules_engine.web.access import Access, is_loopback
+
+log = logging.getLogger(__name__)
+
+_REQUEST_GRACE_SECONDS = 5
+#: Longer than senders and proxies keep an idle connection, so that none is closed just as it is used again.
+#: The SDKs export every 5 or 60 seconds, Go's client keeps one for 90, and Google's load balancer for 600.
+_IDLE_CONNECTION_SECONDS = 620
+#: How long a busy thread may keep the event loop waiting, each time that the loop needs the interpreter.
+_SWITCH_SECONDS = 0.001
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    url: str
+    #: Empty when gRPC is off.
+    grpc_address: str
+    pipeline: Pipeline
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are ours: uvicorn would end the process before the pipeline has stopped."""
+        yield
+
+
+@asynccontextmanager
+async def serving(
+    settings: Settings, environ: Mapping[str, str] = os.environ, clock: Callable[[], float] = time.time
+) -> AsyncIterator[Server]:
+    """On the way out it stops receiving, then finishes or gives back the work in hand."""
+    access = Access(settings.api_key.get_secret_value(), settings.ingest_key.get_secret_value())
+    _check(settings, access)
+    options = Options(
+        settings.span_retention_days * DAY, settings.score_retention_days * DAY, settings.content_wait_seconds
+    )
+    async with AsyncExitStack() as stack:
+        secret_key = settings.secret_key.get_secret_value()
+        pipeline = Pipeline(
+            settings.database, secret_key=secret_key, options=options, environ=environ, clock=clock
+        )
+        stack.callback(pipeline.database.close)
+        listener = stack.enter_context(_listen(settings.host, settings.port))
+        app = create_app(pipeline, access)
+        console.install(app)
+        for feature in (backfill, drift, monitor):
+            feature.install(pipeline)
+        await stack.enter_async_context(exporting(pipeline))
+        if settings.config:
+            await apply_at_start(pipeline, settings.config)
+        await stack.enter_async_context(pipeline.running(work=settings.role != "api"))
+        grpc_address = await _start_grpc(stack, settings, pipeline, access)
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
+            timeout_graceful_shutdown=_REQUEST_GRACE_SECONDS,
+        )
+        http = _Uvicorn(config)
+        running = asyncio.create_task(http.serve([listener]))
+        try:
+            yield Server(
+                f"http://{_address(settings.host, listener.getsockname()[1])}", grpc_address, pipeline
+            )
+        finally:
+            while not http.started and not running.done():  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+            http.should_exit = True
+            await running
+
+
+def run(settings: Settings, main: Callable[[Server], Coroutine[Any, Any, None]]) -> None:
+    """Starts `main` once the server is up, and serves until it ends, or until SIGINT or SIGTERM."""
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("rules_engine").setLevel(settings.log_level.upper())
+
+    async def serve() -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+        async with serving(settings) as server:
+            # What start-up made stays for good. Left alone, the collector would walk it many times a second.
+            gc.freeze()
+            gc.set_threshold(20_000)
+            gc.enable()
+            sys.setswitchinterval(_SWITCH_SECONDS)
+            task = asyncio.create_task(main(server))
+            task.add_done_callback(lambda _: stop.set())
+            await stop.wait()
+            if task.done():
+                task.result()
+            task.cancel()
+
+    with asyncio.Runner(loop_factory=loop_factory(settings)) as runner:
+        runner.run(serve())
+
+
+def loop_factory(settings: Settings) -> Callable[[], asyncio.AbstractEventLoop] | None:
+    """The fastest event loop that works with the database."""
+    if sys.platform == "win32" and is_postgres_url(settings.database):
+        return asyncio.SelectorEventLoop  # psycopg refuses Windows's default loop.
+    return uvicorn.Config("", log_config=None).get_loop_factory()
+
+
+def _check(settings: Settings, access: Access) -> None:
+    if not access.api_key and not is_loopback(settings.host):
+        remedy = "Set SPANJUDGE_API_KEY, or keep to 127.0.0.1."
+        raise Invalid("--host", f"without a key, {settings.host} would let anyone read your spans", remedy)
+    if settings.role != "all" and not is_postgres_url(settings.database):
+        raise Invalid("--role", "one process does everything on SQLite", "Leave it out, or use PostgreSQL.")
+
+
+async def _start_grpc(stack: AsyncExitStack, settings: Settings, pipeline: Pipeline, access: Access) -> str:
+    if not settings.grpc_port or settings.role == "worker":
+        return ""
+    from rules_engine.api.otlp_grpc import serving_grpc  # Only a server that speaks gRPC pays for its import.
+
+    address = _address(settings.host, settings.grpc_port)
+    try:
+        await stack.enter_async_context(serving_grpc(pipeline.ingest, access, address))
+    except Invalid as error:
+        if "grpc_port" in settings.model_fields_set:
+            raise
+        log.warning("OTLP/gRPC is off. %s", error)
+        return ""
+    return address
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        problem = (
+            f"cannot listen on {_address(host, port)}: {os.strerror(error.errno) if error.errno else error}"
+        )
+        raise Invalid("--port", problem, "Choose another port or host.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

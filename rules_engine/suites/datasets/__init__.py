@@ -1,1 +1,0 @@
-"""Reading a dataset one row at a time."""

@@ -1,0 +1,86 @@
+"""Error replies. One body serves both of the shapes that Oodle's clients decode."""
+
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from rules_engine.errors import Conflict, Invalid, NotFound, SpanjudgeError, TooLarge, Unavailable
+from rules_engine.schemas.base import Reply
+from rules_engine.spans.text import clean_text
+
+RETRY_AFTER = {"Retry-After": "1"}
+_STATUSES = {Invalid: 400, NotFound: 404, Conflict: 409, TooLarge: 413, Unavailable: 503}
+
+
+class Problem(Reply):
+    code: str
+    message: str
+    field: str = ""
+    remedy: str = ""
+
+
+class Dependent(Reply):
+    id: str
+    name: str
+
+
+class Failure(Reply):
+    message: str
+    #: The status's reason phrase.
+    error: str
+    errors: list[Problem]
+    dependents: list[Dependent] | None = None
+
+
+def status_of(error: SpanjudgeError) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 502)
+
+
+def failure(status: int, error: Exception | str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    phrase, message = HTTPStatus(status).phrase, clean_text(str(error))
+    problem = Problem(code=phrase.lower().replace(" ", "_"), message=message)
+    if isinstance(error, Invalid):
+        problem.field, problem.remedy = clean_text(error.field), clean_text(error.remedy)
+    body = Failure(message=message, error=phrase, errors=[problem])
+    if isinstance(error, Conflict):
+        body.dependents = [Dependent(id=rule_id, name=name) for rule_id, name in error.dependents]
+    return JSONResponse(body.model_dump(exclude_none=True), status, RETRY_AFTER if status == 503 else headers)
+
+
+def as_invalid(problems: Sequence[Any]) -> Invalid:
+    """The first of pydantic's complaints. It never quotes the input, which may be a key."""
+    first = problems[0]
+    if first["type"] == "json_invalid":
+        return Invalid("", f"The body is not valid JSON: {first['ctx']['error']}")
+    path = first["loc"][1:] if first["loc"][:1] in (("body",), ("query",), ("path",)) else first["loc"]
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+    if not field:
+        return Invalid(
+            "", f"The body is not usable: {first['msg']}", "Send JSON, with Content-Type: application/json."
+        )
+    if first["type"].startswith("datetime"):
+        return Invalid(field, "is not a time", "Write it like 2026-12-01T09:30:00Z.")
+    return Invalid(field, "is required" if first["type"] == "missing" else first["msg"])
+
+
+def install(app: FastAPI) -> None:
+    @app.exception_handler(SpanjudgeError)
+    async def ours(_request: Request, error: SpanjudgeError) -> JSONResponse:
+        return failure(status_of(error), error)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_request: Request, error: RequestValidationError) -> JSONResponse:
+        return failure(400, as_invalid(error.errors()))
+
+    @app.exception_handler(HTTPException)
+    async def http(_request: Request, error: HTTPException) -> JSONResponse:
+        return failure(error.status_code, error.detail, error.headers)
+
+    @app.exception_handler(Exception)
+    async def unforeseen(_request: Request, _error: Exception) -> JSONResponse:
+        return failure(500, "Something went wrong. The server's log has the details.")

@@ -1,0 +1,50 @@
+"""The parameters that routes and pages have in common."""
+
+from typing import Annotated, Any
+
+import orjson
+from fastapi import Depends, Query, Request
+
+from rules_engine.errors import Invalid
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.rules.filters import Filter, parse_filters
+from rules_engine.schemas.base import Id, Page, cleaned_json
+
+BASE = "/api/public"
+
+
+def paging(most: int) -> Any:
+    """A dependency that gives the `Page`. A larger limit is lowered to `most`."""
+
+    async def dependency(
+        page: Annotated[int, Query(ge=1, le=1_000_000)] = 1, limit: Annotated[int, Query(ge=1)] = 50
+    ) -> Page:
+        return Page(page, min(limit, most))
+
+    return Depends(dependency)
+
+
+async def _pipeline(request: Request) -> Pipeline:
+    pipeline: Pipeline = request.app.state.pipeline
+    return pipeline
+
+
+async def _under_oodles_path(request: Request) -> bool:
+    return bool(request.scope.get("raw_path", b"").startswith(b"/v1/api/instance/"))
+
+
+#: Whether the request came under Oodle's base path, as those of its Terraform provider do.
+ViaOodle = Annotated[bool, Depends(_under_oodles_path)]
+App = Annotated[Pipeline, Depends(_pipeline)]
+TraceIdQuery = Annotated[Id | None, Query(alias="traceId")]
+SpanIdQuery = Annotated[Id | None, Query(alias="spanId")]
+FiltersQuery = Annotated[str | None, Query(description="A rule's list of filters, as JSON")]
+
+
+def query_filters(written: str | None) -> tuple[Filter, ...]:
+    try:
+        return parse_filters(cleaned_json(orjson.loads(written), "filters", 0) if written else None)
+    except orjson.JSONDecodeError as error:
+        raise Invalid(
+            "filters", f"is not JSON: {error}", "Give a rule's list of filters, URL-encoded."
+        ) from None
