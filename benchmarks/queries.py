@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benchmarks.load import BATCH, batches
 from benchmarks.rig import fresh_server
+from rules_engine.config.editing import edit
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.judge import Usage
 from rules_engine.pipeline.outcome import Outcome
@@ -56,7 +57,7 @@ async def fill(path, count):
             )
         record(tx, pipeline.runtime, outcomes)
 
-    await pipeline.edit(configure)
+    await edit(pipeline, configure)
     catalog, steps = await pipeline.catalog(), count // BATCH + 1
     for body in batches(steps, clock=pipeline.runtime.clock):
         now += DAYS * 86400 / steps

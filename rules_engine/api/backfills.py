@@ -12,6 +12,7 @@ from rules_engine.backfills import runs as backfill_runs
 from rules_engine.backfills.estimate import estimate
 from rules_engine.backfills.picks import MICROSECONDS, Order
 from rules_engine.backfills.running import MAX_CONCURRENT
+from rules_engine.config.editing import edit
 from rules_engine.schemas.base import Listed, Name, NewBody, Reply, moment, required
 from rules_engine.store import backfills
 from rules_engine.store.backfills import Results
@@ -198,7 +199,7 @@ async def cancel_backfill(app: App, backfill_id: str) -> BackfillOut:
     """Its scores stay. What it had not yet judged is left for a later backfill."""
     # As an edit, because that also stops the calls that are planned and wait for their turn.
     return BackfillOut.of(
-        await app.edit(lambda editor: backfill_runs.cancel(editor.tx, backfill_id, editor.now))
+        await edit(app, lambda editor: backfill_runs.cancel(editor.tx, backfill_id, editor.now))
     )
 
 

@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from rules_engine.api.estimates import CoveredOut
+from rules_engine.config.editing import edit
 from rules_engine.errors import NotFound
 from rules_engine.schemas.base import Name, NewBody, Reply, epoch, moment
 from rules_engine.stats.calibration import Outcome
@@ -157,7 +158,7 @@ async def calibrate_rule(app: App, rule_id: str, body: Calibrate) -> Calibration
     goal = Goal(body.target_error, body.delta, body.against, body.dependent_rule_id, epoch(body.start))
     certificate = await app.database.read(certify, app.runtime, rule_id, goal)
     if applied := body.apply and certificate.calibration.confidence is not None:
-        await app.edit(lambda editor: apply_gate(editor, certificate))
+        await edit(app, lambda editor: apply_gate(editor, certificate))
     return CalibrationOut.of(certificate, applied)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from fastapi import APIRouter
 from pydantic import Field
 
-from rules_engine.config.editing import Editor
+from rules_engine.config.editing import Editor, edit
 from rules_engine.errors import Invalid
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.hosted.url_secrets import masked, secrets_in, with_stored_secrets
@@ -148,7 +148,7 @@ async def list_connections(app: App) -> Listed[ConnectionOut]:
 async def create_connection(app: App, body: NewConnection) -> ConnectionOut:
     connection = body.as_connection(str(uuid.uuid4()), app.runtime.environ)
     return ConnectionOut.of(
-        await app.edit(lambda editor: editor.save_connection(connection)), app.runtime.environ
+        await edit(app, lambda editor: editor.save_connection(connection)), app.runtime.environ
     )
 
 
@@ -168,12 +168,12 @@ async def update_connection(app: App, connection_id: str, body: ConnectionChange
             raise Invalid("apiKey", "is required", old.status_reason)
         return editor.save_connection(body.applied_to(old.connection, app.runtime.environ))
 
-    return ConnectionOut.of(await app.edit(update), app.runtime.environ)
+    return ConnectionOut.of(await edit(app, update), app.runtime.environ)
 
 
 @router.delete("/{connection_id}", status_code=204)
 async def delete_connection(app: App, connection_id: str) -> None:
-    await app.edit(lambda editor: editor.delete_connection(connection_id))
+    await edit(app, lambda editor: editor.delete_connection(connection_id))
 
 
 @router.post("/{connection_id}/test")

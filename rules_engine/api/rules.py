@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from rules_engine.config.editing import Editor
+from rules_engine.config.editing import Editor, edit
 from rules_engine.config.validation import rule_warnings
 from rules_engine.errors import Invalid, NotFound
 from rules_engine.rules.filters import stored_filters
@@ -185,7 +185,7 @@ async def create_rule(app: App, body: NewRule, via_oodle: ViaOodle = False) -> R
         saved = editor.save_rule(body.as_rule(new_id(body.id, editor.catalog.rules), editor.catalog))
         return RuleOut.of(saved, editor.catalog, app.runtime.environ)
 
-    created = await app.edit(create)
+    created = await edit(app, create)
     created.warnings += warnings
     return created
 
@@ -205,14 +205,14 @@ async def update_rule(app: App, rule_id: str, body: RuleChange, via_oodle: ViaOo
         saved = editor.save_rule(body.applied_to(_users_own(editor.catalog, rule_id)))
         return RuleOut.of(saved, editor.catalog, app.runtime.environ)
 
-    updated = await app.edit(update)
+    updated = await edit(app, update)
     updated.warnings += warnings
     return updated
 
 
 @router.delete("/{rule_id}", status_code=204)
 async def delete_rule(app: App, rule_id: str) -> None:
-    await app.edit(lambda editor: editor.delete_rule(_users_own(editor.catalog, rule_id).id))
+    await edit(app, lambda editor: editor.delete_rule(_users_own(editor.catalog, rule_id).id))
 
 
 def _users_own(catalog: Catalog, rule_id: str) -> Rule:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter
 from pydantic import ConfigDict, Field
 
-from rules_engine.config.editing import Editor
+from rules_engine.config.editing import Editor, edit
 from rules_engine.errors import NotFound
 from rules_engine.monitoring import editing, windows
 from rules_engine.monitoring.editing import StoredTest
@@ -143,7 +143,7 @@ async def create_test(app: App, body: TestBody) -> TestOut:
         test_id = new_id(wanted, {stored.id for stored in editing.list_tests(editor.tx)})
         return editing.save_test(editor, body.document(), test_id)
 
-    return await get_test(app, (await app.edit(create)).id)
+    return await get_test(app, (await edit(app, create)).id)
 
 
 @router.get("/{test_id}")
@@ -161,14 +161,14 @@ async def update_test(app: App, test_id: str, body: TestBody) -> TestOut:
         kept = {key: value for key, value in merged.items() if value is not None or key not in sent}
         editing.save_test(editor, kept, test_id)
 
-    await app.edit(update)
+    await edit(app, update)
     return await get_test(app, test_id)
 
 
 @router.delete("/{test_id}", status_code=204)
 async def delete_test(app: App, test_id: str) -> None:
     """Its results go with it, and its scores stay."""
-    await app.edit(lambda editor: editing.delete_test(editor, test_id))
+    await edit(app, lambda editor: editing.delete_test(editor, test_id))
 
 
 @router.post("/{test_id}/run", status_code=202)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter
 from pydantic import Field, field_validator
 
-from rules_engine.config.editing import Editor
+from rules_engine.config.editing import Editor, edit
 from rules_engine.errors import Invalid
 from rules_engine.rules.target import Scope
 from rules_engine.rules.template import Template
@@ -142,7 +142,7 @@ async def create_template(app: App, body: NewTemplate, via_oodle: ViaOodle = Fal
         template_id = new_id(body.id, editor.catalog.templates)
         return editor.save_template(body.as_template(template_id, via_oodle=via_oodle))
 
-    return TemplateOut.of(await app.edit(create))
+    return TemplateOut.of(await edit(app, create))
 
 
 @router.get("/{template_id}")
@@ -154,14 +154,15 @@ async def get_template(app: App, template_id: str) -> TemplateOut:
 async def update_template(
     app: App, template_id: str, body: TemplateChange, via_oodle: ViaOodle = False
 ) -> TemplateOut:
-    saved = await app.edit(
+    saved = await edit(
+        app,
         lambda editor: editor.save_template(
             body.applied_to(editor.catalog.template(template_id), via_oodle=via_oodle)
-        )
+        ),
     )
     return TemplateOut.of(saved)
 
 
 @router.delete("/{template_id}", status_code=204)
 async def delete_template(app: App, template_id: str) -> None:
-    await app.edit(lambda editor: editor.delete_template(template_id))
+    await edit(app, lambda editor: editor.delete_template(template_id))

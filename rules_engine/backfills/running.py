@@ -14,7 +14,6 @@ from rules_engine.backfills import runs as backfill_runs
 from rules_engine.backfills.admit import admit
 from rules_engine.backfills.picks import Order, Picked, pick
 from rules_engine.errors import Unavailable
-from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import backfills, spans
 from rules_engine.store.backfills import Place
@@ -31,13 +30,8 @@ MAX_CONCURRENT = 3
 #: A step offers this many pairs of span and rule, and is taken while fewer than this many are pending.
 STEP = 200
 
-_TICK_SECONDS = 0.25
 #: Counting a run's results reads all its evaluations, so a large run counts less often.
 _COUNTED_PER_SECOND = 10_000
-
-
-def install(pipeline: Pipeline) -> None:
-    pipeline.every(_TICK_SECONDS, "backfill", lambda: advance(pipeline.runtime))
 
 
 async def advance(runtime: Runtime) -> None:

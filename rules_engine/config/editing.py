@@ -1,17 +1,29 @@
 """Changing templates, connections and rules. One editor's changes take effect together, or not at all."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from rules_engine.config.validation import check_rule, template_of
 from rules_engine.errors import Conflict, Invalid
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.providers import check_connection
+from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.rule import Revision, Rule
 from rules_engine.rules.template import Template, check_template
 from rules_engine.store import buckets, configuration, evaluations
 from rules_engine.store.configuration import StoredConnection
 from rules_engine.store.sql import Tx
+
+_T = TypeVar("_T")
+
+
+async def edit(pipeline: Pipeline, change: Callable[["Editor"], _T]) -> _T:
+    """Runs `change` in one transaction, off the event loop. If it raises, nothing is changed."""
+    result = await pipeline.database.write(lambda tx: change(Editor(tx, pipeline.runtime)))
+    await pipeline.catalog()
+    return result
 
 
 class Editor:

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from rules_engine.exports.courier import Courier
 from rules_engine.exports.settings import otlp_settings, webhook_settings
 from rules_engine.exports.webhook import NoticeCourier
-from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import DAY, Runtime
 from rules_engine.store import meters, outbox, retention
 from rules_engine.store.outbox import Destination
@@ -16,33 +15,30 @@ from rules_engine.store.sql import Tx
 log = logging.getLogger(__name__)
 
 KEPT_SECONDS = 30 * DAY
-_TICK_SECONDS = 0.5
-_TIDY_SECONDS = 3600.0
 
 
 @asynccontextmanager
-async def exporting(pipeline: Pipeline) -> AsyncIterator[None]:
-    """Enter it before the pipeline runs. Raises `Invalid` for a setting that cannot work."""
-    runtime = pipeline.runtime
+async def exporting(runtime: Runtime) -> AsyncIterator[list[Courier]]:
+    """Hooks the exports up, and gives a courier for each destination. Enter it before the pipeline runs.
+
+    Raises `Invalid` for a setting that cannot work.
+    """
     otlp, webhook = otlp_settings(runtime.environ), webhook_settings(runtime.environ)
     runtime.hooks.on_scores.append(meters.add)
-    pipeline.every(_TIDY_SECONDS, "tidy exports", lambda: tidy(runtime, pipeline.clock.cautious()))
-    async with AsyncExitStack() as stack:
+    couriers: list[Courier] = []
+    if otlp:
+        from rules_engine.exports.otlp import ScoreCourier  # Only a server that exports loads the SDK.
 
-        async def employ(courier: Courier) -> None:
+        couriers.append(scores := ScoreCourier(runtime, otlp))
+        runtime.hooks.on_scores.append(scores.post)
+    if webhook:
+        couriers.append(notices := NoticeCourier(runtime, webhook))
+        runtime.hooks.on_notice.append(notices.post)
+    async with AsyncExitStack() as stack:
+        for courier in couriers:
             stack.push_async_callback(courier.close)
             await runtime.database.write(outbox.reset, courier.destination, runtime.clock())
-            pipeline.every(_TICK_SECONDS, f"send to {courier.destination}", courier.drain)
-
-        if otlp:
-            from rules_engine.exports.otlp import ScoreCourier  # Only a server that exports loads the SDK.
-
-            await employ(scores := ScoreCourier(runtime, otlp))
-            runtime.hooks.on_scores.append(scores.post)
-        if webhook:
-            await employ(notices := NoticeCourier(runtime, webhook))
-            runtime.hooks.on_notice.append(notices.post)
-        yield
+        yield couriers
 
 
 async def tidy(runtime: Runtime, now: float | None = None) -> None:

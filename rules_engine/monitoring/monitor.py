@@ -4,7 +4,7 @@ import logging
 import time
 from contextlib import suppress
 
-from rules_engine.config.editing import Editor
+from rules_engine.config.editing import Editor, edit
 from rules_engine.errors import NotFound, Unavailable
 from rules_engine.monitoring.editing import StoredTest, get_test, list_tests
 from rules_engine.monitoring.serving_rules import outdated, update_rules
@@ -17,14 +17,9 @@ from rules_engine.suites.judging import current_judge
 
 log = logging.getLogger(__name__)
 
-_TICK_SECONDS = 0.5
 #: After this long, a tick leaves the rest to the next, which first opens the windows that have become due.
 _WORK_SECONDS = 5.0
 _SAMPLES_DROPPED_AT_ONCE = 5000
-
-
-def install(pipeline: Pipeline) -> None:
-    pipeline.every(_TICK_SECONDS, "tests", lambda: tick(pipeline))
 
 
 async def tick(pipeline: Pipeline) -> None:
@@ -71,4 +66,4 @@ async def _keep_rules_current(pipeline: Pipeline, stored: StoredTest) -> None:
 
     choice = current_judge(test.connection, catalog.connections.values(), environ)
     if outdated(catalog, stored.id, test, choice, environ):
-        await pipeline.edit(update)
+        await edit(pipeline, update)

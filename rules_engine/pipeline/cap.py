@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from rules_engine.pipeline.clock import LONGEST_ABSENCE_SECONDS
 from rules_engine.pipeline.outcome import CAPPED, Outcome
 from rules_engine.pipeline.runtime import DAY, Runtime
-from rules_engine.server.clock import LONGEST_ABSENCE_SECONDS
 from rules_engine.store import buckets, evaluations
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.evaluations import Token

@@ -16,17 +16,16 @@ from typing import Any
 import uvicorn
 
 from rules_engine.api.app import create_app
-from rules_engine.backfills import running as backfill
 from rules_engine.cli.configure import apply_at_start
 from rules_engine.console import app as console
 from rules_engine.errors import Invalid
 from rules_engine.exports.sending import exporting
-from rules_engine.monitoring import monitor
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import DAY, Options
+from rules_engine.server.scheduler import scheduled
 from rules_engine.server.settings import Settings
+from rules_engine.server.timed_jobs import timed_jobs
 from rules_engine.store.database import is_postgres_url
-from rules_engine.trust import drift
 from rules_engine.web.access import Access, is_loopback
 
 log = logging.getLogger(__name__)
@@ -73,12 +72,14 @@ async def serving(
         listener = stack.enter_context(_listen(settings.host, settings.port))
         app = create_app(pipeline, access)
         console.install(app)
-        for feature in (backfill, drift, monitor):
-            feature.install(pipeline)
-        await stack.enter_async_context(exporting(pipeline))
+        couriers = await stack.enter_async_context(exporting(pipeline.runtime))
         if settings.config:
             await apply_at_start(pipeline, settings.config)
-        await stack.enter_async_context(pipeline.running(work=settings.role != "api"))
+        work = settings.role != "api"
+        await stack.enter_async_context(pipeline.running(work=work))
+        await stack.enter_async_context(
+            scheduled(timed_jobs(pipeline, couriers), pipeline.database, work=work)
+        )
         grpc_address = await _start_grpc(stack, settings, pipeline, access)
         config = uvicorn.Config(
             app,

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Notice, Runtime
 from rules_engine.stats.audits import check_drift
 from rules_engine.store import calibrations, judged
@@ -30,10 +29,6 @@ class Standing:
     status: Status
     #: Empty while it is current.
     warning: str
-
-
-def install(pipeline: Pipeline) -> None:
-    pipeline.every(WATCH_SECONDS, "drift", lambda: watch(pipeline.runtime))
 
 
 def standing(tx: Tx, runtime: Runtime, rule_id: str) -> Standing | None:

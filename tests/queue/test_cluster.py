@@ -8,6 +8,7 @@ import pytest
 
 from rules_engine.errors import SpanjudgeError
 from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.server.scheduler import TimedJob, scheduled
 from rules_engine.store.jobs import Job, Priority
 from tests.fakes.faults import overloaded
 from tests.postgres import query
@@ -118,8 +119,10 @@ def test_a_timed_job_runs_on_one_worker_and_moves_when_that_one_goes(database):
             runs.append(name)
 
         pipeline = Pipeline(database, secret_key=SECRET_KEY)
-        pipeline.every(0.02, "note", note)
         await stack.enter_async_context(pipeline.running(work=work))
+        await stack.enter_async_context(
+            scheduled([TimedJob("note", 0.02, note)], pipeline.database, work=work)
+        )
 
     async def next_runs():
         runs.clear()

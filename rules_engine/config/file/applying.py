@@ -8,7 +8,7 @@ from typing import Any
 from rules_engine.api.connections import NewConnection
 from rules_engine.api.rules import NewRule
 from rules_engine.api.templates import NewTemplate
-from rules_engine.config.editing import Editor
+from rules_engine.config.editing import Editor, edit
 from rules_engine.config.file.describing import Change, difference, snapshot
 from rules_engine.config.file.entries import Entry, Section, at, check_shape
 from rules_engine.config.validation import rule_warnings
@@ -55,7 +55,7 @@ async def apply(
         return applied
 
     try:
-        return await app.edit(change)
+        return await edit(app, change)
     except _RolledBack as rolled_back:
         return rolled_back.applied
 

@@ -1,0 +1,54 @@
+"""The timed job that undoes what a jump of the clock leaves behind."""
+
+import logging
+import math
+import time
+
+from rules_engine.pipeline.clock import WatchedClock
+from rules_engine.pipeline.runtime import DAY, Runtime
+from rules_engine.store import clock_repair
+from rules_engine.store.clock_repair import SKEW_SECONDS
+from rules_engine.store.sql import Tx
+
+log = logging.getLogger(__name__)
+
+#: No evaluation or export is put off for longer than a day.
+_LONGEST_WAIT_SECONDS = 2 * DAY
+_CHECK_SECONDS = 20.0
+#: A second look catches what was being written during the first.
+_AGAIN_SECONDS = 3.0
+
+
+class ClockRecovery:
+    """Brings back what was put off to a time that the clock has since gone back from."""
+
+    def __init__(self, runtime: Runtime, clock: WatchedClock) -> None:
+        self._runtime = runtime
+        self._clock = clock
+        self._steps_back = self._returns = 0
+        self._check_at = -math.inf
+        self._restamps = 0
+
+    async def run(self) -> None:
+        """Acts at once when the clock goes back. It also looks at start and now and then, for other nodes."""
+        database, clock = self._runtime.database, self._clock
+        clock()
+        steps_back, returns = clock.steps_back, clock.returns
+        went_back = steps_back > self._steps_back
+        if not went_back and time.monotonic() < self._check_at:
+            return
+        await database.write(self._end_waits, SKEW_SECONDS if went_back else _LONGEST_WAIT_SECONDS)
+        # Only after a jump that was seen to end. Were the clock wrongly behind, all history would look ahead.
+        self._restamps = 2 if returns > self._returns else max(0, self._restamps - 1)
+        if self._restamps:
+            await database.write(lambda tx: clock_repair.restamp(tx, clock()))
+        if went_back:
+            log.warning("The clock went back. Work that was put off by the earlier time is due again.")
+        self._steps_back, self._returns = steps_back, returns
+        self._check_at = time.monotonic() + (_AGAIN_SECONDS if went_back else _CHECK_SECONDS)
+
+    def _end_waits(self, tx: Tx, longest_wait: float) -> None:
+        runtime, now = self._runtime, self._clock()
+        rules = runtime.catalogs.load(tx).rules
+        quiet = {rule_id: revision.rule.settles_after for rule_id, revision in rules.items()}
+        runtime.queue.put(tx, clock_repair.end_waits(tx, now, longest_wait, quiet))

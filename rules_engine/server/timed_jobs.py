@@ -1,0 +1,38 @@
+"""Every job that a server runs at intervals. In a cluster, a job's name is its lock, so it may not change."""
+
+from collections.abc import Iterable
+
+from rules_engine.backfills.running import advance
+from rules_engine.exports import sending
+from rules_engine.exports.courier import Courier
+from rules_engine.monitoring import monitor
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.settle import settle
+from rules_engine.server import housekeeping
+from rules_engine.server.clock_recovery import ClockRecovery
+from rules_engine.server.scheduler import TimedJob
+from rules_engine.trust import drift
+
+_TICK_SECONDS = 0.5
+
+
+def timed_jobs(pipeline: Pipeline, couriers: Iterable[Courier]) -> list[TimedJob]:
+    runtime, clock = pipeline.runtime, pipeline.clock
+    jobs = [
+        TimedJob("refresh", _TICK_SECONDS, pipeline.refresh, on_every_node=True),
+        TimedJob("watch the clock", _TICK_SECONDS, ClockRecovery(runtime, clock).run, on_every_node=True),
+        TimedJob("settle", _TICK_SECONDS, lambda: settle(runtime)),
+        TimedJob("probe", 1.0, pipeline.limiters.probe_paused),
+        TimedJob("backfill", 0.25, lambda: advance(runtime)),
+        TimedJob("tests", _TICK_SECONDS, lambda: monitor.tick(pipeline)),
+        TimedJob("drift", drift.WATCH_SECONDS, lambda: drift.watch(runtime)),
+        TimedJob(
+            "tidy", housekeeping.interval(runtime), lambda: housekeeping.tidy(runtime, clock.cautious())
+        ),
+        TimedJob("tidy exports", 3600.0, lambda: sending.tidy(runtime, clock.cautious())),
+        *(TimedJob(f"send to {courier.destination}", _TICK_SECONDS, courier.drain) for courier in couriers),
+    ]
+    if queue := pipeline.cluster_queue:
+        jobs.append(TimedJob("trim the queue's log", 10.0, queue.tidy))
+        jobs.append(TimedJob("end stalled writes", 2.0, queue.end_stalled_writes, on_every_node=True))
+    return jobs
