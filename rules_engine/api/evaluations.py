@@ -9,6 +9,7 @@ from rules_engine.insights.explain import reason_of
 from rules_engine.insights.rule_history import find_verdicts
 from rules_engine.insights.verdicts import ChainVerdict, chain_verdicts
 from rules_engine.pipeline.reopen import retry
+from rules_engine.rules.reasons import ReasonCode
 from rules_engine.rules.target import Scope, Target
 from rules_engine.schemas.base import Meta, Page, Paged, Reply, epoch, moment
 from rules_engine.store import evaluations, scores
@@ -44,6 +45,7 @@ class EvaluationOut(TargetOut):
     origin: str
     status: Status
     reason: str
+    reason_code: ReasonCode
     attempts: int
     score_id: str | None
     cost_usd: float | None
@@ -55,11 +57,13 @@ class EvaluationOut(TargetOut):
     @classmethod
     def of(cls, row: Evaluation, catalog: Catalog, score: Score | None) -> "EvaluationOut":
         copied = ("id", "rule_id", "revision", "origin", "status", "attempts", "cost_usd")
+        code, reason = reason_of(row, catalog, score)
         return cls.model_validate(
             {
                 **target_fields(Target.of(row.target, row.trace_id)),
                 **{name: getattr(row, name) for name in copied},
-                "reason": reason_of(row, catalog, score),
+                "reason": reason,
+                "reason_code": code,
                 "score_id": score.id if score and not score.status else None,
                 "created_at": moment(row.created_at),
                 "not_before": moment(row.not_before) if row.finished_at is None else None,

@@ -50,6 +50,8 @@ class OutcomeOut(Reply):
     rule_name: str
     outcome: str
     reason: str
+    #: Where there is no evaluation, the same as `outcome`.
+    reason_code: str
     evaluation_id: int | None
     score_id: str | None
     #: For a rule on sessions.
@@ -121,6 +123,7 @@ def _outcomes(target: Target, explanations: Iterable[Explanation]) -> list[Outco
             rule_name=one.rule_name,
             outcome=one.outcome,
             reason=one.reason,
+            reason_code=one.code if one.evaluation else one.outcome,
             evaluation_id=one.evaluation.id if one.evaluation else None,
             score_id=one.score.id if one.score and not one.score.status else None,
             session_id=target.session_id or None,

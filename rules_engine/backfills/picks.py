@@ -8,6 +8,7 @@ from typing import Any
 
 from rules_engine.insights.preview import target_of
 from rules_engine.pipeline.loading import spans_of
+from rules_engine.pipeline.totals import TAKEN
 from rules_engine.rules.admission import matching, mismatch, refusal
 from rules_engine.rules.filters import parse_filters
 from rules_engine.rules.matcher import Matcher
@@ -24,8 +25,6 @@ from rules_engine.store.tables.work import Evaluation
 MICROSECONDS = 1_000_000
 #: An evaluation that ended like this has no verdict, and gets another try.
 UNJUDGED = ("error", "skipped")
-#: A rule's counts for a target that has an evaluation.
-TAKEN = ("seen", "matched")
 
 _REFUSED = {"paused": (), "filtered": ("seen",), "sampled_out": (*TAKEN, "sampled_out")}
 

@@ -6,12 +6,14 @@ from dataclasses import asdict
 
 from rules_engine.backfills.picks import MICROSECONDS, Order
 from rules_engine.errors import Invalid, NotFound
+from rules_engine.pipeline.record import end_unjudged
 from rules_engine.pipeline.runtime import DAY
 from rules_engine.rules.filters import parse_filters
 from rules_engine.store import backfills
 from rules_engine.store.backfills import Results
 from rules_engine.store.catalog import Catalog
-from rules_engine.store.counts import HOUR, Tally
+from rules_engine.store.counts import HOUR
+from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.backfills import Backfill
 
@@ -82,11 +84,8 @@ def cancel(tx: Tx, run_id: str, now: float) -> Backfill:
 
 def finish(tx: Tx, run_id: str, status: str, now: float, reason: str = "") -> None:
     """Evaluations that still wait are skipped, so that a later backfill picks them up."""
-    tally = Tally()
     why = "The backfill was cancelled." if status == "cancelled" else "The backfill ended before its turn."
-    for row in backfills.skip_pending(tx, run_id, why, now):
-        tally.add(row.rule_id, row.counted_at, {"skipped": 1})
-    tally.write(tx)
+    end_unjudged(tx, EvaluationQuery(run_id=run_id), "skipped", "cancelled", why, now)
     results = asdict(backfills.results(tx, run_id))
     backfills.change(
         tx, run_id, status=status, reason=reason, results=results, updated_at=now, finished_at=now

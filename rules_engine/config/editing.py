@@ -9,11 +9,13 @@ from rules_engine.errors import Conflict, Invalid
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.providers import check_connection
 from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.plan import RULE_DELETED
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.rule import Revision, Rule
 from rules_engine.rules.template import Template, check_template
 from rules_engine.store import buckets, configuration, evaluations
 from rules_engine.store.configuration import StoredConnection
+from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.sql import Tx
 
 _T = TypeVar("_T")
@@ -117,7 +119,9 @@ class Editor:
             raise Conflict(_still_needed("rule", dependents), [(rule.id, rule.name) for rule in dependents])
         configuration.delete_rule(self.tx, rule_id)
         buckets.remove(self.tx, rule_id)
-        evaluations.skip_rule(self.tx, rule_id, "The rule was deleted.", self.now)
+        evaluations.end_pending(
+            self.tx, EvaluationQuery(rule_id), "skipped", "rule_deleted", RULE_DELETED, self.now
+        )
         self._reread()
 
     def _put_connection(self, connection: Connection) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from rules_engine.pipeline.outcome import CAPPED
 from rules_engine.pipeline.runtime import DAY, Runtime
 from rules_engine.rules.admission import mismatch
 from rules_engine.rules.rule import Revision
@@ -81,7 +80,7 @@ def _unscored(tx: Tx, revision: Revision, totals: Counts) -> Iterator[Trouble]:
 
     def latest(status: Status) -> str:
         rows = evaluations.page(tx, EvaluationQuery(rule.id, status=status), _NEWEST)
-        reason = next((row.reason for row in rows if not row.reason.startswith(CAPPED)), "")
+        reason = next((row.reason for row in rows if row.reason_code != "capped"), "")
         return f" The latest: {reason.rstrip('.')}." if reason else ""
 
     if totals.skipped * 2 > ended:

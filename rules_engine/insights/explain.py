@@ -38,6 +38,8 @@ class Explanation:
     reason: str
     evaluation: Evaluation | None = None
     score: Score | None = None
+    #: The evaluation's `ReasonCode`.
+    code: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,10 +140,10 @@ def explain(
         if (row := rows[target.key].get(rule.id)) is None:
             return Explanation(rule.id, rule.name, *without_evaluation(current, target, stored))
         score = found.get(row.id)
-        reason = reason_of(row, catalog, score)
+        code, reason = reason_of(row, catalog, score)
         if row.status != "scored" and (earlier := found.get(scored.get((target.key, rule.id), 0))):
             score, reason = earlier, f"{reason} The score from before the newest spans stands."
-        return Explanation(rule.id, rule.name, row.status, reason, row, score)
+        return Explanation(rule.id, rule.name, row.status, reason, row, score, code)
 
     return {
         target: [
@@ -165,16 +167,16 @@ def outdated_scores(tx: Tx, found: Iterable[Score]) -> set[str]:
     }
 
 
-def reason_of(row: Evaluation, catalog: Catalog, score: Score | None) -> str:
-    """Why an evaluation stands as it does. For a score, that is its comment."""
+def reason_of(row: Evaluation, catalog: Catalog, score: Score | None) -> tuple[str, str]:
+    """Why an evaluation stands as it does: a code, and a sentence. For a score, that is its comment."""
     if row.status != "pending":
-        return row.reason or (score.comment if score else "")
+        return row.reason_code, row.reason or (score.comment if score else "")
     current, stored = catalog.rules.get(row.rule_id), catalog.connections.get(row.connection_id)
     if current and not current.rule.enabled:
-        return PAUSED
+        return "rule_paused", PAUSED
     if stored and stored.paused:
-        return f"The connection is paused: {stored.status_reason}"
-    return row.reason or "Waiting for the judge."
+        return "connection_paused", f"The connection is paused: {stored.status_reason}"
+    return row.reason_code or "queued", row.reason or "Waiting for the judge."
 
 
 def _no_finding(name: str, parent: Evaluation | None) -> str:

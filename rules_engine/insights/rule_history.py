@@ -7,7 +7,7 @@ from typing import Any
 
 from rules_engine.insights import search
 from rules_engine.insights.verdicts import ChainVerdict, chain_verdicts
-from rules_engine.pipeline.reopen import amounts_of
+from rules_engine.pipeline.totals import amounts_of
 from rules_engine.rules.filters import Filter
 from rules_engine.store import evaluations, scores
 from rules_engine.store.catalog import Catalog
@@ -56,7 +56,7 @@ def filtered_series(
 def _amounts(row: Evaluation, score: Score | None) -> dict[str, float]:
     """What one evaluation adds to its rule's totals."""
     columns = {name: getattr(score, name) for name in Score.model_fields} if score else None
-    amounts = amounts_of(row.status, row.reason, columns)
+    amounts = amounts_of(row.status, row.reason_code, columns)
     if row.cost_usd is not None:
         amounts |= {"priced": 1, "cost_usd": row.cost_usd}
     elif row.status in ("scored", "declined"):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from rules_engine.pipeline.totals import Totals
 from rules_engine.queue.interface import Queue
 from rules_engine.rules.admission import SpanBatch, refusal_given
 from rules_engine.rules.rule import Revision
@@ -11,8 +12,7 @@ from rules_engine.rules.target import Target, stored_session_id
 from rules_engine.spans.reading import describe
 from rules_engine.spans.span import Span
 from rules_engine.store import buckets, evaluations, settling
-from rules_engine.store.counts import Tally
-from rules_engine.store.evaluations import Origin, Token
+from rules_engine.store.evaluations import NO_REASON, Origin, Token
 from rules_engine.store.jobs import Job, Priority
 from rules_engine.store.sql import Tx
 
@@ -23,7 +23,7 @@ class Admissions:
     def __init__(self, tx: Tx, queue: Queue, now: float) -> None:
         self.tx = tx
         self.now = now
-        self.tally = Tally()
+        self.totals = Totals(tx)
         #: Jobs to announce, besides those of the new evaluations.
         self.jobs: list[Job] = []
         self._queue = queue
@@ -37,8 +37,7 @@ class Admissions:
             if revision.rule.scope != "span":
                 continue
             matched, sampled = batch.admitted(revision)
-            amounts = {"seen": len(spans), "matched": matched, "sampled_out": matched - len(sampled)}
-            self.tally.add(revision.rule.id, self.now, amounts)
+            self.totals.offered(revision.rule.id, self.now, len(spans), matched, matched - len(sampled))
             for position in sampled:
                 self.add_live(revision, batch.target(position))
         self._unsettle([revision for revision in revisions if revision.rule.scope != "span"], batch)
@@ -53,8 +52,7 @@ class Admissions:
         refused = refusal_given(revision, target, mismatched)
         stage = refused.stage if refused and (sample or refused.stage != "sampled_out") else None
         if stage != "paused":
-            amounts = {"seen": 1, "matched": stage != "filtered", "sampled_out": stage == "sampled_out"}
-            self.tally.add(revision.rule.id, at, amounts)
+            self.totals.offered(revision.rule.id, at, 1, stage != "filtered", stage == "sampled_out")
         return stage is None
 
     def add_live(self, revision: Revision, target: Target, round: int = 0) -> None:
@@ -91,7 +89,7 @@ class Admissions:
         evaluations.add(self.tx, self._rows)
         new = (Job(row["connection_id"], row["target"], row["priority"], self.now) for row in self._rows)
         self._queue.put(self.tx, dict.fromkeys((*new, *self.jobs)))
-        self.tally.write(self.tx)
+        self.totals.write()
 
     def _apply_caps(self) -> None:
         if not self._under_cap:
@@ -104,7 +102,7 @@ class Admissions:
             free = max(0, tokens - promised.get(rule.id, 0))
             for target, round in targets[:free]:
                 self.add(revision, target, "live", round=round)
-            self.tally.add(rule.id, self.now, {"capped": len(targets[free:])})
+            self.totals.capped(rule.id, self.now, len(targets[free:]))
 
     def _unsettle(self, revisions: Sequence[Revision], batch: SpanBatch) -> None:
         """Restarts the quiet period of each trace and session that got a span."""
@@ -144,7 +142,7 @@ def pending_columns(
         "not_before": now,
         "token": int(Token.SETTLED if origin in ("backfill", "test") else Token.NEEDED),
         "status": "pending",
-        "reason": "",
+        **NO_REASON,
         "finding": False,
         "created_at": now,
     }

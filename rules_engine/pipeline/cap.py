@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rules_engine.pipeline.clock import LONGEST_ABSENCE_SECONDS
-from rules_engine.pipeline.outcome import CAPPED, Outcome
+from rules_engine.pipeline.outcome import Outcome
 from rules_engine.pipeline.runtime import DAY, Runtime
 from rules_engine.store import buckets, evaluations
 from rules_engine.store.catalog import Catalog
@@ -11,13 +11,11 @@ from rules_engine.store.evaluations import Token
 from rules_engine.store.sql import Tx
 
 LONGEST_WAIT_SECONDS = DAY
-_IN_LINE = "Waiting for the rule's cap of"
 
 
 def waits_in_vain(outcome: Outcome, token: int, cap: int) -> bool:
     """Whether the cap has changed since the outcome joined its line, or a backfill has waived its token."""
-    same_cap = outcome.reason.startswith(f"{_IN_LINE} {cap} ")
-    return outcome.reason.startswith(_IN_LINE) and (token == Token.SETTLED or not same_cap)
+    return outcome.code == "awaiting_cap" and (token == Token.SETTLED or outcome.cap != cap)
 
 
 def needs_token(outcome: Outcome, catalog: Catalog) -> bool:
@@ -45,11 +43,16 @@ def take_tokens(tx: Tx, runtime: Runtime, outcomes: Sequence[Outcome]) -> list[O
             if taken := bucket.take(cap, now, queued=evaluation.token == Token.QUEUED):
                 held[evaluation.rule_id] = taken
             elif now >= deadline:
-                result = outcome.skipped(f"{CAPPED}: no token came free in 24 hours, at {cap} an hour.")
+                result = outcome.skipped(
+                    "capped", f"Capped: no token came free in 24 hours, at {cap} an hour."
+                )
             else:
                 token, line = Token.QUEUED, bucket.queue(cap, now)
                 held[evaluation.rule_id] = line if line.queued_until < deadline else bucket
-                result = outcome.put_off(min(line.queued_until, deadline), f"{_IN_LINE} {cap} an hour.")
+                reason = f"Waiting for the rule's cap of {cap} an hour."
+                result = outcome._replace(cap=cap).put_off(
+                    min(line.queued_until, deadline), "awaiting_cap", reason
+                )
         tokens[evaluation.id] = token
         results.append(result)
     buckets.save(tx, held)

@@ -13,10 +13,11 @@ from rules_engine.pipeline.limiters import Limiter, Limiters
 from rules_engine.pipeline.outcome import Outcome, retry_delay, shares
 from rules_engine.pipeline.plan import Plan, due_work, request_of
 from rules_engine.pipeline.planner import Planner
-from rules_engine.pipeline.record import give_up, record
+from rules_engine.pipeline.record import end_unjudged, record
 from rules_engine.pipeline.room import Room
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store.batcher import Batcher
+from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.jobs import Job
 from rules_engine.store.payloads import MIB
 
@@ -102,7 +103,9 @@ class Worker:
             except Unavailable:
                 raise
             except Exception:  # The fault is in the very steps that record an error.
-                await runtime.database.write(give_up, job, reason, runtime.clock())
+                await runtime.database.write(
+                    end_unjudged, EvaluationQuery(job=job), "error", "internal", reason, runtime.clock()
+                )
 
     async def _call(self, call: list[Outcome], plan: Plan) -> bool:
         connection_id = call[0].evaluation.connection_id
@@ -144,7 +147,10 @@ class Worker:
             return [one.retried(due, str(error)) for one in call]
         except ConnectionDown as error:
             reason = f"The connection is paused: {error}"
-            return [one.put_off(one.evaluation.not_before, reason)._replace(called=True) for one in call]
+            return [
+                one.put_off(one.evaluation.not_before, "connection_paused", reason)._replace(called=True)
+                for one in call
+            ]
         except BadRequest as error:
             if len(call) > 1:  # One rule's bad question must not fail the rules that share its call.
                 return [outcome for one in call for outcome in await self._ask(limiter, [one])]
@@ -161,7 +167,7 @@ class Worker:
             except Unavailable:
                 await asyncio.sleep(_STORAGE_RETRY_SECONDS)
             except Exception as error:
-                if any(one.error_class == "internal" for one in outcomes):
+                if any(one.code == "internal" for one in outcomes):
                     raise
                 log.exception("A verdict could not be stored")
                 reason = f"The verdict could not be stored ({type(error).__name__})."

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rules_engine.judges.judge import Usage
 from rules_engine.rules.questions import Answer, Declined, Request, Unreadable
+from rules_engine.rules.reasons import ErrorCode, ReasonCode, SkipCode, WaitCode
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
 from rules_engine.rules.verdict import Verdict, decide
@@ -17,8 +18,6 @@ from rules_engine.store.tables.work import Evaluation
 
 log = logging.getLogger(__name__)
 
-#: Begins the reason of an evaluation that waited for a token in vain.
-CAPPED = "Capped"
 LONGEST_RETRY_SECONDS = 300.0
 #: At the longest interval, a little over a day.
 MAX_ATTEMPTS = 400
@@ -39,13 +38,15 @@ class Outcome(NamedTuple):
     mismatches: Mapping[tuple[str, int], str | None] = MappingProxyType({})
     #: Pending means that it is put off until `not_before`.
     status: Status = "pending"
+    code: ReasonCode = ""
     reason: str = ""
     not_before: float = 0.0
     verdict: Verdict | None = None
     called: bool = False
     #: This evaluation's share of the call.
     usage: Usage | None = None
-    error_class: str = ""
+    #: While it waits for a token: the cap by which its place in line was worked out.
+    cap: int = 0
 
     @property
     def target(self) -> Target:
@@ -55,14 +56,14 @@ class Outcome(NamedTuple):
     def finding(self) -> bool:
         return self.verdict.finding if self.verdict else self.status == "declined"
 
-    def put_off(self, until: float, reason: str) -> "Outcome":
-        return self._replace(not_before=until, reason=reason)
+    def put_off(self, until: float, code: WaitCode, reason: str) -> "Outcome":
+        return self._replace(not_before=until, code=code, reason=reason)
 
-    def skipped(self, reason: str) -> "Outcome":
-        return self._replace(status="skipped", reason=reason)
+    def skipped(self, code: SkipCode, reason: str) -> "Outcome":
+        return self._replace(status="skipped", code=code, reason=reason)
 
-    def failed(self, error_class: str, reason: str) -> "Outcome":
-        return self._replace(status="error", error_class=error_class, reason=reason)
+    def failed(self, code: ErrorCode, reason: str) -> "Outcome":
+        return self._replace(status="error", code=code, reason=reason)
 
     def unread(self, error: Exception) -> "Outcome":
         """Ends an evaluation whose target could not be read, and logs why."""
@@ -75,12 +76,12 @@ class Outcome(NamedTuple):
         tried = self._replace(called=True)
         if self.evaluation.attempts + 1 >= MAX_ATTEMPTS:
             return tried.failed("unavailable", f"Given up after {MAX_ATTEMPTS} tries. {reason}")
-        return tried.put_off(at, reason)
+        return tried.put_off(at, "retrying", reason)
 
     def answered(self, answer: Answer, usage: Usage, now: float) -> "Outcome":
         replied = self._replace(called=True, usage=usage)
         if isinstance(answer, Declined):
-            return replied._replace(status="declined", reason=answer.reason)
+            return replied._replace(status="declined", code="declined", reason=answer.reason)
         if isinstance(answer, Unreadable):
             failure = replied.failed("unreadable", answer.reason)
             return (

@@ -46,9 +46,9 @@ class Pipeline:
             catalogs = CatalogCache(vault)
             queue: Queue
             if database.postgres:
-                from rules_engine.queue.cluster import ClusterQueue  # It needs the postgres extra.
+                from rules_engine.queue import cluster  # It needs the postgres extra.
 
-                queue = self.cluster_queue = ClusterQueue(database, catalogs, self._limit, clock)
+                queue = self.cluster_queue = cluster.ClusterQueue(database, catalogs, self._limit, clock)
             else:
                 queue = LocalQueue(database, self._limit, clock)
         except BaseException:

@@ -26,6 +26,7 @@ from rules_engine.store.payloads import MIB, Allowance
 from rules_engine.store.sql import Tx
 
 PAUSED = "The rule is paused. The evaluation goes on when it is resumed."
+RULE_DELETED = "The rule was deleted."
 #: About two million tokens, which no judge takes.
 MAX_REQUEST_BYTES = 8 * MIB
 _TWIN = "The span {0.span_id} of the trace {0.trace_id} describes the same model call, and is judged instead."
@@ -77,7 +78,7 @@ def prepare(tx: Tx, runtime: Runtime, due: Sequence[Outcome], allowance: Allowan
     material = load_targets(tx, {outcome.target for outcome in live}, with_documents, allowance)
     twins = judged_elsewhere(tx, live, material, allowance)
     prepared = [
-        outcome.skipped(_TWIN.format(twin))
+        outcome.skipped("same_call", _TWIN.format(twin))
         if (twin := twins.get(outcome.evaluation.id))
         else _rendered(outcome, material.get(outcome.target), runtime, catalog, now)
         for outcome in live
@@ -109,9 +110,9 @@ def request_of(call: Sequence[Outcome]) -> Request:
 def _stopped(outcome: Outcome, catalog: Catalog, now: float) -> Outcome | None:
     """What becomes of an evaluation whose rule or connection cannot go on."""
     if (current := catalog.rules.get(outcome.evaluation.rule_id)) is None:
-        return outcome.skipped("The rule was deleted.")
+        return outcome.skipped("rule_deleted", RULE_DELETED)
     if not current.rule.enabled:
-        return outcome.put_off(now + _PAUSED_SECONDS, PAUSED)
+        return outcome.put_off(now + _PAUSED_SECONDS, "rule_paused", PAUSED)
     if outcome.evaluation.connection_id not in catalog.connections:
         return outcome.failed(
             "no_connection", "The rule's connection was deleted. Give the rule another, then retry."
@@ -123,7 +124,7 @@ def _rendered(
     outcome: Outcome, material: LoadedTarget | None, runtime: Runtime, catalog: Catalog, now: float
 ) -> Outcome:
     if material is None:
-        return outcome.skipped("Its spans are no longer stored.")
+        return outcome.skipped("spans_gone", "Its spans are no longer stored.")
     revision, connection = outcome.revision, catalog.connections[outcome.evaluation.connection_id].connection
     try:
         rendering = render_for(revision, material.subject, connection, runtime)
@@ -134,16 +135,23 @@ def _rendered(
     content_wait = runtime.options.content_wait_seconds if material.arrived_at < now + 60 else -math.inf
     content_due = material.arrived_at + content_wait
     if rendering.missing and material.subject.conversation.awaits_logs and now < content_due:
-        return outcome.put_off(content_due, "Waiting for the span's content in log records.")
+        return outcome.put_off(
+            content_due, "awaiting_content", "Waiting for the span's content in log records."
+        )
     documents_due = material.arrived_at + min(content_wait, _DOCUMENT_WAIT_SECONDS)
     if revision.reads_documents and material.awaits_documents and now < documents_due:
-        return outcome.put_off(documents_due, "Waiting for the rest of the trace, which may hold documents.")
+        return outcome.put_off(
+            documents_due,
+            "awaiting_documents",
+            "Waiting for the rest of the trace, which may hold documents.",
+        )
     if rendering.missing:
-        return outcome.skipped(rendering.skip_reason)
+        return outcome.skipped("missing_value", rendering.skip_reason)
     if size > MAX_REQUEST_BYTES:
         return outcome.skipped(
+            "too_large",
             f"The text for the judge is too large: more than {MAX_REQUEST_BYTES // MIB} MiB. "
-            "Map the variables to less, or shorten them with a filter in the prompt."
+            "Map the variables to less, or shorten them with a filter in the prompt.",
         )
     dependents = (catalog.rules[rule.id] for rule in catalog.chains.dependents(revision.rule.id))
     return outcome._replace(

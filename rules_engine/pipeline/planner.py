@@ -88,7 +88,10 @@ class Planner:
         except Unavailable:
             raise
         except TooLarge as error:
-            return [each.skipped(f"The {each.revision.rule.scope} is too large. {error}") for each in due]
+            return [
+                each.skipped("too_large", f"The {each.revision.rule.scope} is too large. {error}")
+                for each in due
+            ]
         except Exception as error:
             return [outcome.unread(error) for outcome in due]
 

@@ -9,15 +9,15 @@ from rules_engine.pipeline.admit import Admissions
 from rules_engine.pipeline.cap import waits_in_vain
 from rules_engine.pipeline.loading import spans_of
 from rules_engine.pipeline.outcome import Outcome
-from rules_engine.pipeline.plan import PAUSED
-from rules_engine.pipeline.reopen import amounts_of, forget
+from rules_engine.pipeline.reopen import forget
 from rules_engine.pipeline.runtime import Runtime
+from rules_engine.pipeline.totals import Totals
 from rules_engine.rules.admission import audited, mismatch
+from rules_engine.rules.reasons import ReasonCode
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
 from rules_engine.store import evaluations, scores
-from rules_engine.store.counts import Tally
-from rules_engine.store.evaluations import Token
+from rules_engine.store.evaluations import EvaluationQuery, Status, Token
 from rules_engine.store.jobs import Job, Priority
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.work import Evaluation
@@ -35,12 +35,14 @@ def record(tx: Tx, runtime: Runtime, outcomes: Sequence[Outcome]) -> None:
     recording.write()
 
 
-def give_up(tx: Tx, job: Job, reason: str, now: float) -> None:
-    """Ends a job's evaluations as errors, by the fewest steps: for when `record` itself fails on them."""
-    tally = Tally()
-    for rule_id, counted_at in evaluations.fail_job(tx, job, reason, now):
-        tally.add(rule_id, counted_at, amounts_of("error", reason, None))
-    tally.write(tx)
+def end_unjudged(
+    tx: Tx, query: EvaluationQuery, status: Status, code: ReasonCode, reason: str, now: float
+) -> None:
+    """Ends the query's waiting evaluations and counts them, by the fewest steps: no score row is written."""
+    totals = Totals(tx)
+    for row in evaluations.end_pending(tx, query, status, code, reason, now):
+        totals.ended(row, status, code)
+    totals.write()
 
 
 class _Recording:
@@ -63,8 +65,7 @@ class _Recording:
     def add(self, outcome: Outcome) -> None:
         evaluation, usage = outcome.evaluation, outcome.usage
         if usage:  # Paid for, whatever becomes of it.
-            paid = {"unpriced": 1} if usage.cost_usd is None else {"priced": 1, "cost_usd": usage.cost_usd}
-            self._admissions.tally.add(evaluation.rule_id, evaluation.counted_at, paid)
+            self._admissions.totals.paid(evaluation, usage.cost_usd)
         row = self._standing[evaluation.target].get(evaluation.id)
         if row is None or row.status != "pending" or row.id in self._ended:
             return
@@ -86,15 +87,14 @@ class _Recording:
         )
         if score:
             self._scores.append(score)
-        self._admissions.tally.add(
-            row.rule_id, row.counted_at, amounts_of(outcome.status, outcome.reason, score)
-        )
-        self._admissions.tally.add(row.rule_id, row.counted_at, {"escalated": escalated})
+        self._admissions.totals.ended(row, outcome.status, outcome.code, score)
+        if escalated:
+            self._admissions.totals.escalated(row)
 
     def write(self) -> None:
         evaluations.change(self._tx, self._changes)
         scores.add(self._tx, self._scores)
-        forget(self._tx, self._admissions.tally, self._replaced)
+        forget(self._tx, self._admissions.totals, self._replaced)
         evaluations.remove(self._tx, [row.id for row in self._replaced])
         self._admissions.write()
         for hook in self._runtime.hooks.on_scores if self._scores else ():
@@ -104,17 +104,18 @@ class _Recording:
         pending, usage = outcome.status == "pending", outcome.usage
         current = self._catalog.rules.get(row.rule_id)
         # An edit wakes the work that is put off by then, and this was not.
-        resumed = outcome.reason == PAUSED and (current is None or current.rule.enabled)
+        resumed = outcome.code == "rule_paused" and (current is None or current.rule.enabled)
         resumed |= current is not None and waits_in_vain(outcome, row.token, current.rule.cap)
         costs = [cost for cost in (row.cost_usd, usage.cost_usd if usage else None) if cost is not None]
         return {
             "evaluation": row.id,
             "status": outcome.status,
             "reason": outcome.reason,
+            "reason_code": outcome.code,
             "not_before": outcome.not_before if pending and not resumed else row.not_before,
             "token": row.token if pending and not outcome.called else int(Token.SETTLED),
             "attempts": row.attempts + outcome.called,
-            "unreadable": row.unreadable + (outcome.error_class == "unreadable"),
+            "unreadable": row.unreadable + (outcome.code == "unreadable"),
             "cost_usd": sum(costs) if costs else None,
             "finding": outcome.finding,
             "finished_at": None if pending else self._now,
@@ -197,7 +198,7 @@ def _score_row(row: Evaluation, outcome: Outcome, escalated: bool, now: float) -
     if usage:
         score.update({name: getattr(usage, name) for name in _FROM_USAGE})
     if verdict is None:
-        return score | {"status": "error", "error_class": outcome.error_class, "comment": outcome.reason}
+        return score | {"status": "error", "error_class": outcome.code, "comment": outcome.reason}
     value: Mapping[str, Any] = {"value": verdict.value}
     if isinstance(verdict.value, str):
         value = {"string_value": verdict.value, "data_type": "CATEGORICAL"}

@@ -1,53 +1,31 @@
-"""What an ended evaluation adds to its rule's totals, and taking that back to replace it or try it again."""
+"""Taking back an ended evaluation, to replace it or to try it again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rules_engine.errors import Conflict, NotFound
 from rules_engine.pipeline.admit import Admissions, pending_columns
-from rules_engine.pipeline.outcome import CAPPED
 from rules_engine.pipeline.runtime import Runtime
+from rules_engine.pipeline.totals import COUNTED_COLUMNS, Totals
 from rules_engine.rules.rule import Revision
 from rules_engine.store import evaluations, scores
-from rules_engine.store.counts import Tally
 from rules_engine.store.jobs import Job
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.work import Evaluation
 
-_COUNTED_AS = {"scored": "scored", "declined": "declined", "skipped": "skipped", "error": "failed"}
-_COUNTED_COLUMNS = ("value", "unsure", "would_pass", "latency_ms")
 
-
-def amounts_of(status: str, reason: str, score: Mapping[str, Any] | None) -> dict[str, float]:
-    """Costs and escalations are not among them: those happened, whatever becomes of the score."""
-    if status == "pending":
-        return {}
-    if status != "scored" or score is None:
-        return {"capped" if status == "skipped" and reason.startswith(CAPPED) else _COUNTED_AS[status]: 1}
-    passed = None if score["unsure"] else score["would_pass"]
-    return {
-        "scored": 1,
-        "unsure": score["unsure"],
-        "passed": passed is True,
-        "not_passed": passed is False,
-        "value_count": score["value"] is not None,
-        "value_sum": score["value"] or 0.0,
-        "latency_ms": score["latency_ms"] or 0,
-    }
-
-
-def forget(tx: Tx, tally: Tally, rows: Sequence[Evaluation]) -> None:
+def forget(tx: Tx, totals: Totals, rows: Sequence[Evaluation]) -> None:
     """Deletes the evaluations' scores, and takes their outcomes out of the totals."""
     found = scores.of_evaluations(tx, [row.id for row in rows])
     for row in rows:
-        score = {name: getattr(found[row.id], name) for name in _COUNTED_COLUMNS} if row.id in found else None
-        tally.add(row.rule_id, row.counted_at, amounts_of(row.status, row.reason, score), sign=-1)
+        score = {name: getattr(found[row.id], name) for name in COUNTED_COLUMNS} if row.id in found else None
+        totals.taken_back(row, score)
     scores.remove(tx, [score.id for score in found.values()])
 
 
 def reopen(admissions: Admissions, revision: Revision, rows: Sequence[Evaluation], **columns: Any) -> None:
     """Makes ended evaluations pending again under this revision. `columns` override theirs."""
-    forget(admissions.tx, admissions.tally, rows)
+    forget(admissions.tx, admissions.totals, rows)
     changes = []
     for row in rows:
         kept: dict[str, Any] = {

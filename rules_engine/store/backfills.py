@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import case, delete, func, insert, select, tuple_, update
 
 from rules_engine.rules.target import Scope
-from rules_engine.store.evaluations import PENDING, Token
+from rules_engine.store.evaluations import NO_REASON, PENDING, Token
 from rules_engine.store.jobs import Job
 from rules_engine.store.sql import Tx, chunks, fetch
 from rules_engine.store.tables.backfills import BACKFILLS, Backfill
@@ -131,16 +131,10 @@ def waive_tokens(tx: Tx, run_id: str, rule_ids: Collection[str], now: float) -> 
     statement = (
         update(EVALUATIONS)
         .where(_E.run_id == run_id, PENDING, _E.token != Token.SETTLED.value, _E.rule_id.in_(rule_ids))
-        .values(token=Token.SETTLED.value, not_before=now, reason="")
+        .values(token=Token.SETTLED.value, not_before=now, **NO_REASON)
         .returning(_E.connection_id, _E.target, _E.priority, _E.not_before)
     )
     return [Job(*row) for row in tx.execute(statement)]
-
-
-def skip_pending(tx: Tx, run_id: str, reason: str, now: float) -> list[Evaluation]:
-    values = {"status": "skipped", "reason": reason, "token": Token.SETTLED.value, "finished_at": now}
-    statement = update(EVALUATIONS).where(_E.run_id == run_id, PENDING).values(values)
-    return fetch(tx, Evaluation, statement.returning(EVALUATIONS))
 
 
 def mark_escalated(tx: Tx, evaluation_ids: Iterable[int]) -> None:

@@ -77,7 +77,7 @@ _NAMES = tuple(field.name for field in fields(Counts))
 _SUMS = [func.sum(_C[name]).cast(_C[name].type) for name in _NAMES]
 
 
-class Tally:
+class CountChanges:
     """Changes to the totals, gathered during a transaction and written once."""
 
     def __init__(self) -> None:
@@ -115,20 +115,20 @@ def merge_old_minutes(tx: Tx, now: float, most: int) -> int:
     """Moves up to `most` rows into their hours, and returns how many."""
     old = (_C.start < (now - MINUTES_KEPT_SECONDS) // HOUR * HOUR) & (_C.start % HOUR != 0)
     starts = list(tx.scalars(select(_C.start).where(old).order_by(_C.start).limit(most)))
-    tally = Tally()
+    changes = CountChanges()
     if starts:
         for row in tx.execute(delete(COUNTS).where(old, _C.start <= starts[-1]).returning(COUNTS)).mappings():
-            tally.add(row["rule_id"], row["start"] // HOUR * HOUR, {name: row[name] for name in _NAMES})
-    tally.write(tx)
+            changes.add(row["rule_id"], row["start"] // HOUR * HOUR, {name: row[name] for name in _NAMES})
+    changes.write(tx)
     return len(starts)
 
 
 def bring_back(tx: Tx, after: float, now: float) -> None:
     """Moves what was counted later than `after` into the present minute."""
-    tally = Tally()
+    changes = CountChanges()
     for row in tx.execute(delete(COUNTS).where(_C.start > int(after)).returning(COUNTS)).mappings():
-        tally.add(row["rule_id"], now, {name: row[name] for name in _NAMES})
-    tally.write(tx)
+        changes.add(row["rule_id"], now, {name: row[name] for name in _NAMES})
+    changes.write(tx)
 
 
 def _keyed(tx: Tx, query: Select[Any]) -> dict[Any, Counts]:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, bindparam, delete, exists, func, literal_column, select, update
 
+from rules_engine.rules.reasons import ReasonCode
 from rules_engine.store.jobs import Job
 from rules_engine.store.sql import Tx, chunks, count, execute_many, fetch, insert_new, is_postgres
 from rules_engine.store.tables.work import EVALUATIONS, Evaluation
@@ -38,6 +39,7 @@ _OF_TARGETS = select(EVALUATIONS).where(_E.target.in_(bindparam("targets", expan
 _LOCKED = _OF_TARGETS.order_by(_E.id).with_for_update()
 _UPDATE = update(EVALUATIONS).where(_E.id == bindparam("evaluation"))
 _SET_TOKEN = _UPDATE.where(_E.finished_at.is_(None))
+NO_REASON = {"reason": "", "reason_code": ""}
 _AS_JOBS = (_E.connection_id, _E.target, _E.priority, _E.not_before)
 
 
@@ -50,6 +52,7 @@ class EvaluationQuery:
     run_id: str | None = None
     #: Leave out a round that a later one will replace.
     latest_rounds: bool = False
+    job: Job | None = None
     #: On the time at which charts place it. The end is left out.
     start: float | None = None
     end: float | None = None
@@ -130,7 +133,7 @@ def wake_rule(tx: Tx, rule_id: str, now: float) -> list[Job]:
     """Makes all of a rule's waiting work due."""
     if is_postgres(tx):  # Work that another transaction is putting off right now does not yet look put off.
         count(tx, select(_E.id).where(PENDING, _E.rule_id == rule_id).with_for_update())
-    return _change_pending(tx, (_E.rule_id == rule_id) & (_E.not_before > now), not_before=now, reason="")
+    return _change_pending(tx, (_E.rule_id == rule_id) & (_E.not_before > now), not_before=now, **NO_REASON)
 
 
 def wake_targets(tx: Tx, targets: Iterable[str], now: float) -> list[Job]:
@@ -146,17 +149,13 @@ def move_rule(tx: Tx, rule_id: str, revision: int, connection_id: str) -> list[J
     return _change_pending(tx, _E.rule_id == rule_id, revision=revision, connection_id=connection_id)
 
 
-def skip_rule(tx: Tx, rule_id: str, reason: str, now: float) -> None:
-    values = {"status": "skipped", "reason": reason, "token": Token.SETTLED.value, "finished_at": now}
-    tx.execute(update(EVALUATIONS).where(PENDING, _E.rule_id == rule_id).values(values))
-
-
-def fail_job(tx: Tx, job: Job, reason: str, now: float) -> list[tuple[str, float]]:
-    """Returns the rule and `counted_at` of each evaluation that it ended."""
-    values = {"status": "error", "reason": reason, "token": Token.SETTLED.value, "finished_at": now}
-    own = (PENDING, _E.target == job.target, _E.connection_id == job.connection_id)
-    ended = tx.execute(update(EVALUATIONS).where(*own).values(values).returning(_E.rule_id, _E.counted_at))
-    return [(rule_id, counted_at) for rule_id, counted_at in ended]
+def end_pending(
+    tx: Tx, query: EvaluationQuery, status: Status, code: ReasonCode, reason: str, now: float
+) -> list[Evaluation]:
+    """Ends the query's waiting evaluations with no score, and returns their rules and times."""
+    values = {"status": status, "reason_code": code, "reason": reason, "token": Token.SETTLED.value}
+    statement = update(EVALUATIONS).where(PENDING, *_conditions(query)).values(finished_at=now, **values)
+    return fetch(tx, Evaluation, statement.returning(_E.rule_id, _E.counted_at))
 
 
 def page(tx: Tx, query: EvaluationQuery, limit: int, offset: int = 0) -> list[Evaluation]:
@@ -181,6 +180,8 @@ def _conditions(query: EvaluationQuery) -> list[ColumnElement[bool]]:
     ]
     if query.trace_id is not None:
         conditions.append(_E.trace_id == query.trace_id)
+    if query.job is not None:
+        conditions += [_E.target == query.job.target, _E.connection_id == query.job.connection_id]
     if query.span_id is not None:
         conditions.append(_E.target == _E.trace_id.concat(query.span_id))
     if query.start is not None:

@@ -121,6 +121,7 @@ def test_a_text_that_no_judge_takes_is_not_sent(server, judge, monkeypatch):
     server.judged(long := chat(reply="word " * MIB))
 
     assert server.outcome(long, rule)["reason"].startswith("The text for the judge is too large")
+    assert [row["reasonCode"] for row in server.evaluations()] == ["too_large"]
     assert judge.requests == []
 
 

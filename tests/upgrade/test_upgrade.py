@@ -133,7 +133,7 @@ def check_history(server, stored):
     assert narrowed(server.scores(), stored.scores) == stored.scores
     for path, reply in stored.replies.items():
         assert narrowed(server.http.get(B + path).json(), reply) == reply, path
-    assert server.outcome(stored.blank, stored.rule)["outcome"] == "skipped"
+    assert server.outcome(stored.blank, stored.rule)["reasonCode"] == "missing_value"
     again = calibrate(server, stored.rule)
     assert (again["labels"], again["confidence"]) == (80, 0.5)
 

@@ -13,8 +13,8 @@ def key(*, primary: bool = False, null: bool = False) -> Any:
     return Field(sa_column=Column(_KEY, primary_key=primary, nullable=null))
 
 
-def words(*, null: bool = False) -> Any:
-    return Field(sa_column=Column(Text, nullable=null))
+def words(*, null: bool = False, empty: bool = False) -> Any:
+    return Field(sa_column=Column(Text, nullable=null, server_default="" if empty else None))
 
 
 def real(*, null: bool = False, zero: bool = False) -> Any:

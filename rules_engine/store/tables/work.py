@@ -47,6 +47,8 @@ class Evaluation(SQLModel, table=True):
     token: int = whole()
     status: str = key()
     reason: str = words()
+    #: A `ReasonCode`.
+    reason_code: str = words(empty=True)
     #: The calls that were made, and how many of their replies could not be read.
     attempts: int = whole(zero=True)
     unreadable: int = whole(zero=True)

@@ -1,0 +1,87 @@
+"""What each event adds to its rule's running totals. Nothing else changes them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rules_engine.store import counts
+from rules_engine.store.counts import HOUR, MINUTE, CountChanges, Counts
+from rules_engine.store.sql import Tx
+from rules_engine.store.tables.work import Evaluation
+
+#: The counts that a target is in once it has an evaluation.
+TAKEN = ("seen", "matched")
+#: The columns of a score that `amounts_of` reads.
+COUNTED_COLUMNS = ("value", "unsure", "would_pass", "latency_ms")
+_COUNTED_AS = {"scored": "scored", "declined": "declined", "skipped": "skipped", "error": "failed"}
+
+
+def amounts_of(status: str, reason_code: str, score: Mapping[str, Any] | None) -> dict[str, float]:
+    """What an evaluation adds by ending so. Costs and escalations stand, whatever becomes of the score."""
+    if status == "pending":
+        return {}
+    if status != "scored" or score is None:
+        return {"capped" if reason_code == "capped" else _COUNTED_AS[status]: 1}
+    passed = None if score["unsure"] else score["would_pass"]
+    return {
+        "scored": 1,
+        "unsure": score["unsure"],
+        "passed": passed is True,
+        "not_passed": passed is False,
+        "value_count": score["value"] is not None,
+        "value_sum": score["value"] or 0.0,
+        "latency_ms": score["latency_ms"] or 0,
+    }
+
+
+class Totals:
+    """Gathers one transaction's changes. Nothing is stored before `write`."""
+
+    def __init__(self, tx: Tx) -> None:
+        self._tx = tx
+        self._changes = CountChanges()
+        #: By rule and minute, the stored counts that `recount` has not yet taken from.
+        self._left: dict[tuple[str, int], Counter[str]] = {}
+
+    def offered(self, rule_id: str, at: float, seen: int, matched: int, sampled_out: int) -> None:
+        self._changes.add(rule_id, at, {"seen": seen, "matched": matched, "sampled_out": sampled_out})
+
+    def capped(self, rule_id: str, at: float, count: int) -> None:
+        self._changes.add(rule_id, at, {"capped": count})
+
+    def paid(self, row: Evaluation, cost_usd: float | None) -> None:
+        amounts = {"unpriced": 1} if cost_usd is None else {"priced": 1, "cost_usd": cost_usd}
+        self._changes.add(row.rule_id, row.counted_at, amounts)
+
+    def escalated(self, row: Evaluation) -> None:
+        self._changes.add(row.rule_id, row.counted_at, {"escalated": 1})
+
+    def ended(self, row: Evaluation, status: str, code: str, score: Mapping[str, Any] | None = None) -> None:
+        self._changes.add(row.rule_id, row.counted_at, amounts_of(status, code, score))
+
+    def taken_back(self, row: Evaluation, score: Mapping[str, Any] | None) -> None:
+        """Undoes `ended`, for an evaluation that is replaced or tried again."""
+        self._changes.add(
+            row.rule_id, row.counted_at, amounts_of(row.status, row.reason_code, score), sign=-1
+        )
+
+    def recount(self, rule_id: str, at: float, counted_as: Sequence[str], counted_at: float) -> None:
+        """Counts a target as taken at `at`, and no longer as live traffic counted it: as capped, say."""
+        self.offered(rule_id, at, seen=1, matched=1, sampled_out=0)
+        amounts, minute = Counter(counted_as), int(counted_at) // MINUTE * MINUTE
+        # A trace is counted a moment after it settles, and an old minute has been merged into its hour.
+        for start in (minute, minute + MINUTE, minute // HOUR * HOUR) if amounts else ():
+            if amounts <= (left := self._left_in(rule_id, start)):
+                left.subtract(amounts)
+                self._changes.add(rule_id, start, amounts, sign=-1)
+                return
+
+    def write(self) -> None:
+        self._changes.write(self._tx)
+
+    def _left_in(self, rule_id: str, start: int) -> Counter[str]:
+        if (rule_id, start) not in self._left:
+            found = counts.series(self._tx, rule_id, start, start + MINUTE, MINUTE).get(start, Counts())
+            names = (*TAKEN, "sampled_out", "capped")
+            self._left[rule_id, start] = Counter({name: max(getattr(found, name), 0) for name in names})
+        return self._left[rule_id, start]
