@@ -14,7 +14,7 @@ from sqlalchemy import insert, select
 
 from rules_engine.pipeline.admit import pending_columns
 from rules_engine.store import outbox, scores
-from rules_engine.store.counts import HOUR, MINUTE, MINUTES_KEPT_SECONDS, Tally
+from rules_engine.store.counts import HOUR, MINUTE, MINUTES_KEPT_SECONDS, CountChanges
 from rules_engine.store.sql import chunks
 from rules_engine.store.tables.results import SCORES
 from rules_engine.store.tables.work import EVALUATIONS
@@ -73,7 +73,7 @@ def grow(tx, revisions, start, stop):
 
 def add_history(tx, revisions):
     """Traffic for every rule in every minute of `DAYS` days."""
-    now, tally = int(time.time()), Tally()
+    now, tally = int(time.time()), CountChanges()
     minutes_from = now - MINUTES_KEPT_SECONDS
     for at in (*range(now - DAYS * 24 * HOUR, minutes_from, HOUR), *range(minutes_from, now, MINUTE)):
         for revision in revisions:
