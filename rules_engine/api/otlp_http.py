@@ -3,7 +3,7 @@
 import asyncio
 import io
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -13,31 +13,19 @@ from rules_engine.errors import SpanjudgeError, TooLarge, Unavailable
 from rules_engine.pipeline.ingest import Ingest
 from rules_engine.pipeline.ingest_refusals import Reason
 from rules_engine.spans.compression import MAX_BODY_BYTES
-from rules_engine.spans.otlp import response_body, status_body
-from rules_engine.spans.otlp_outline import LOGS, TRACES, Encoding
-from rules_engine.web.failures import RETRY_AFTER, status_of
+from rules_engine.spans.otlp import response_body
+from rules_engine.spans.otlp_outline import LOGS, TRACES
+from rules_engine.web.failures import status_of
+from rules_engine.web.otlp_replies import MEDIA_TYPES, OTLP_PATHS, encoding_of, otlp_failure
 
 log = logging.getLogger(__name__)
 
-#: The standard's paths, Langfuse's, and Oodle's second form. An SDK sends its metrics to the same endpoint.
-PATHS = frozenset(
-    f"{base}/{signal}"
-    for base in ("/v1", "/api/public/otel/v1", "/v1/otlp")
-    for signal in ("traces", "logs", "metrics")
-)
 NOT_STORED = "The request could not be stored. Send it again."
 #: A body holds its share of the memory budget while it comes, so it may not take for ever.
 BODY_SECONDS = 30.0
 _TOO_LARGE = f"The body is larger than {MAX_BODY_BYTES >> 20} MiB. Send smaller batches."
 
-_ENCODINGS: dict[str, Encoding] = {
-    "application/x-protobuf": "protobuf",
-    "application/protobuf": "protobuf",
-    "application/json": "json",
-}
-_MEDIA_TYPES = {"protobuf": "application/x-protobuf", "json": "application/json"}
 _REASONS: dict[int, Reason] = {413: "too_large", 503: "unavailable"}
-_GRPC_CODES = {400: 3, 401: 16, 403: 7, 413: 8, 415: 3, 503: 14}
 
 
 async def receive(request: Request) -> Response:
@@ -47,15 +35,15 @@ async def receive(request: Request) -> Response:
 
     def refuse(status: int, message: str) -> Response:
         ingest.refusals.note("http", _REASONS.get(status, "invalid"), sender, message)
-        return failure(headers, status, message)
+        return otlp_failure(headers, status, message)
 
-    if (encoding := _encoding(headers)) is None:
+    if (encoding := encoding_of(headers)) is None:
         return refuse(415, "Content-Type must be application/x-protobuf or application/json.")
     signal = LOGS if path.endswith("/logs") else TRACES
     try:
         if path.endswith("/metrics"):
             await _read(request, lambda _: None)
-            return Response(b"{}" if encoding == "json" else b"", media_type=_MEDIA_TYPES[encoding])
+            return Response(b"{}" if encoding == "json" else b"", media_type=MEDIA_TYPES[encoding])
         with ingest.holding() as claim:
             sent = await _body(request, claim)
             body = await ingest.inflated(sent, headers.get("content-encoding", ""), claim)
@@ -69,21 +57,11 @@ async def receive(request: Request) -> Response:
         return refuse(503, NOT_STORED)
     if batch.faults:
         ingest.refusals.note("http", "partial", sender, batch.message)
-    return Response(response_body(batch, encoding, signal), media_type=_MEDIA_TYPES[encoding])
-
-
-def failure(headers: Mapping[str, str], status: int, message: str) -> Response:
-    encoding = _encoding(headers) or "json"
-    body = status_body(message, _GRPC_CODES.get(status, 2), encoding)
-    return Response(body, status, RETRY_AFTER if status == 503 else None, _MEDIA_TYPES[encoding])
+    return Response(response_body(batch, encoding, signal), media_type=MEDIA_TYPES[encoding])
 
 
 def routes() -> list[Route]:
-    return [Route(path, receive, methods=["POST"]) for path in sorted(PATHS, key=len)]
-
-
-def _encoding(headers: Mapping[str, str]) -> Encoding | None:
-    return _ENCODINGS.get(headers.get("content-type", "").partition(";")[0].strip().lower())
+    return [Route(path, receive, methods=["POST"]) for path in sorted(OTLP_PATHS, key=len)]
 
 
 async def _body(request: Request, claim: Callable[[int], None]) -> bytes:

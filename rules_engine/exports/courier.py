@@ -11,7 +11,7 @@ from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import outbox
 from rules_engine.store.outbox import Destination
 from rules_engine.store.sql import Tx
-from rules_engine.store.tables.exports import DestinationRow, Message
+from rules_engine.store.tables.exports import DestinationRow, OutboxRow
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class Round:
     """Some due messages, and what came of sending them."""
 
     state: DestinationRow
-    messages: list[Message]
+    messages: list[OutboxRow]
     now: float
     delivered: list[int] = field(default_factory=list)
     #: How many of the delivered the destination threw away.
@@ -35,7 +35,7 @@ class Round:
     #: Set when the destination as a whole should be left alone for a while.
     failure: Receipt | None = None
 
-    def keep(self, message: Message, **changes: float) -> None:
+    def keep(self, message: OutboxRow, **changes: float) -> None:
         columns = ("not_before", "refusals", "refused_at", "strikes")
         self.changes.append(
             {"message": message.id, **{name: getattr(message, name) for name in columns}, **changes}
@@ -43,7 +43,7 @@ class Round:
 
 
 class Courier(ABC):
-    """All its state is in the database, so any node may run it. Two at once only send duplicates."""
+    """Sends one destination's messages from the outbox. Two nodes at once only send duplicates."""
 
     destination: ClassVar[Destination]
     #: What the log calls the destination.

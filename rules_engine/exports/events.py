@@ -32,7 +32,7 @@ _KEPT = (
 
 
 def payload_of(score: Mapping[str, Any]) -> bytes:
-    """A copy, since the score may be replaced before it is sent. This runs in the score's transaction."""
+    """Copies a score for the outbox, since it may be replaced before it is sent."""
     comment = score["comment"]
     if len(comment) > LONGEST_EXPLANATION:
         comment = comment[: LONGEST_EXPLANATION - 1] + "…"
@@ -42,7 +42,9 @@ def payload_of(score: Mapping[str, Any]) -> bytes:
 def records_of(tx: Tx, payloads: Sequence[bytes]) -> list[ReadableLogRecord]:
     scores = [orjson.loads(payload) for payload in payloads]
     targets = [Target.of(score["target"], score["trace_id"]) for score in scores]
-    parents = [(one.trace_id, one.span_id or outbox.top_span_id(tx, one.trace_id)) for one in targets]
+    parents = [
+        (target.trace_id, target.span_id or outbox.top_span_id(tx, target.trace_id)) for target in targets
+    ]
     known: dict[SpanIds, tuple[str, str]] = {}
     for span in (stored.span for stored in spans.each_by_ids(tx, set(parents))):
         known[span.trace_id, span.span_id] = span.resource.text("service.name"), response_id(span)

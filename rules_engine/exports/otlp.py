@@ -20,7 +20,7 @@ from rules_engine.pipeline.outcome import retry_delay
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import outbox
 from rules_engine.store.sql import Tx
-from rules_engine.store.tables.exports import Message
+from rules_engine.store.tables.exports import OutboxRow
 
 BATCH = 256
 STRIKES = 10
@@ -56,7 +56,10 @@ class HttpTransport:
 
 
 class ScoreCourier(Courier):
-    """A refused batch is halved until the records at fault stand alone. Those wait, and the rest go on."""
+    """Sends scores as OTLP log records.
+
+    A refused batch is halved until the records at fault stand alone. Those wait, and the rest go on.
+    """
 
     destination = "otlp"
     title = "The OTLP endpoint"
@@ -76,7 +79,7 @@ class ScoreCourier(Courier):
         outbox.add(tx, self.destination, map(events.payload_of, scores), self._runtime.clock())
 
     def round_size(self, failures: int) -> int:
-        """Smaller after each failure, because some endpoints hang up on a large batch without a word."""
+        """How many to send next: fewer after a failure, as some endpoints hang up on a large batch."""
         return max(BATCH >> failures, 1)
 
     async def deliver(self, round: Round) -> None:
@@ -86,10 +89,12 @@ class ScoreCourier(Courier):
         fresh = [message for message in round.messages if not message.refusals]
         # Taken from the end: the batch, then each record that was refused before.
         waiting = [[message] for message in round.messages if message.refusals] + ([fresh] if fresh else [])
-        refused: list[Message] = []
+        refused: list[OutboxRow] = []
         while waiting and not round.failure:
             batch = waiting.pop()
-            receipt = await self._export(encode_logs([records[one.id] for one in batch]).SerializeToString())
+            receipt = await self._export(
+                encode_logs([records[message.id] for message in batch]).SerializeToString()
+            )
             if receipt.status == "accepted":
                 round.delivered += [message.id for message in batch]
                 round.rejected += min(receipt.rejected, len(batch))
@@ -121,8 +126,8 @@ class ScoreCourier(Courier):
         return Receipt("accepted", rejected=max(rejected, 0))
 
 
-def _put_off(round: Round, message: Message) -> None:
-    """Only a refusal by an endpoint that takes other records counts against a record."""
+def _put_off(round: Round, message: OutboxRow) -> None:
+    """Puts records off. Only a refusal by an endpoint that takes other records counts against one."""
     takes_others = round.delivered or round.state.accepted_at > max(message.refused_at, message.created_at)
     strikes = message.strikes + bool(takes_others)
     if strikes >= STRIKES:

@@ -29,7 +29,7 @@ _FOR_RATES = ("scored", "declined", "passed", "not_passed")
 
 
 class Scraper:
-    """Takes one reading at a time, so that scrapes never hold more than one of the database's readers."""
+    """Reads the metrics, one scrape at a time, so that scrapes hold one database reader at most."""
 
     def __init__(self, runtime: Runtime, refusals: Refusals) -> None:
         self._runtime = runtime
@@ -68,7 +68,9 @@ class _Reading(Collector):
         self._now = runtime.clock()
         self._catalog = runtime.catalogs.load(tx)
         #: The labels of each rule, by id. Names need not be unique.
-        self._rules = {one.rule.id: [one.rule.id, one.rule.name] for one in self._catalog.listed}
+        self._rules = {
+            revision.rule.id: [revision.rule.id, revision.rule.name] for revision in self._catalog.listed
+        }
 
     def collect(self) -> Iterator[Metric]:
         totals = meters.counts_since(self._tx, self._rules, 0, (*_RISING, *_OUTCOMES, *_FOR_COST))
@@ -153,10 +155,12 @@ class _Reading(Collector):
         names = ("connection_id", "connection", "provider", "status")
         family = _gauge("connection_status", "1 for the status that the connection is in.", *names)
         for stored in self._catalog.connections.values():
-            one = stored.connection
+            connection = stored.connection
             current = "paused" if stored.paused else "waiting" if stored.wait_until > self._now else "active"
             for status in ("active", "waiting", "paused"):
-                family.add_metric([one.id, one.name, one.provider, status], status == current)
+                family.add_metric(
+                    [connection.id, connection.name, connection.provider, status], status == current
+                )
         yield family
 
     def _outbox(self) -> Iterator[Metric]:

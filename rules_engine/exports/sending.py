@@ -42,7 +42,7 @@ async def exporting(runtime: Runtime) -> AsyncIterator[list[Courier]]:
 
 
 async def tidy(runtime: Runtime, now: float | None = None) -> None:
-    """An unsent score waits as long as scores are kept, which by default is for ever."""
+    """Drops old unsent messages. A score waits as long as scores are kept: by default, for ever."""
     now = runtime.clock() if now is None else now
     await runtime.database.write(meters.forget_deleted_rules)
     kept: dict[Destination, float] = {"webhook": KEPT_SECONDS}

@@ -82,7 +82,7 @@ def _url(environ: Mapping[str, str], name: str, example: str, needed_by: tuple[s
 
 
 def _headers(text: str) -> dict[str, str]:
-    """As in OTEL_EXPORTER_OTLP_HEADERS. The SDK's own parser logs a bad entry, key and all, and goes on."""
+    """Reads headers as in OTEL_EXPORTER_OTLP_HEADERS. The SDK's parser would log a bad entry's key."""
     headers = {}
     for number, entry in enumerate(text.split(","), 1):
         if not entry.strip():

@@ -17,7 +17,7 @@ from rules_engine.pipeline.runtime import Notice, Runtime
 from rules_engine.spans.text import clean_text
 from rules_engine.store import outbox
 from rules_engine.store.sql import Tx
-from rules_engine.store.tables.exports import Message
+from rules_engine.store.tables.exports import OutboxRow
 
 LONGEST_TEXT = 3000
 #: A notice that was refused this often lets the next one be tried, and is dropped if that is accepted.
@@ -28,7 +28,7 @@ _LIVE_SPOT = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//)|(?<=\w\.)(?=[^\W\d])|(?<=
 
 
 def inert(text: str) -> str:
-    """Slack's three escapes, and a zero-width space wherever plain text could still ping or link."""
+    """Makes text safe for Slack: its three escapes, and a zero-width space where it could ping or link."""
     if len(text) > LONGEST_TEXT:
         text = text[: LONGEST_TEXT - 1] + "…"
     return html.escape(_LIVE_SPOT.sub("\u200b", clean_text(text)), quote=False)
@@ -40,7 +40,7 @@ def signature(key: bytes, message_id: str, timestamp: int, body: bytes) -> str:
 
 
 class NoticeCourier(Courier):
-    """One at a time and in order: "stopped failing" must never come before "is failing"."""
+    """Sends notices singly and in order: "stopped failing" must never come before "is failing"."""
 
     destination = "webhook"
     title = "The webhook"
@@ -67,7 +67,7 @@ class NoticeCourier(Courier):
         return _ROUND
 
     async def deliver(self, round: Round) -> None:
-        """Ends at the first notice that is accepted, so that a restart repeats one at most."""
+        """Sends notices until one is accepted, so that a restart repeats one at most."""
         passed_over: list[int] = []
         for message in round.messages:
             round.failure = await self._send(message)
@@ -85,8 +85,8 @@ class NoticeCourier(Courier):
     async def close(self) -> None:
         await self._client.aclose()
 
-    async def _send(self, message: Message) -> Receipt | None:
-        """None when it was accepted."""
+    async def _send(self, message: OutboxRow) -> Receipt | None:
+        """Sends one notice, and gives what went wrong, or None."""
         # The body holds the time, so the id is new even where SQLite has used the row's id before.
         message_id = "msg_" + hashlib.sha256(b"%d." % message.id + message.payload).hexdigest()[:32]
         now, key = int(self._runtime.clock()), self._settings.key

@@ -56,7 +56,7 @@ class Admissions:
         return stage is None
 
     def add_live(self, revision: Revision, target: Target, round: int = 0) -> None:
-        """Dropped, and counted as capped, if the rule's tokens are all spoken for."""
+        """Adds a live evaluation, or counts it as capped if the rule's tokens are all spoken for."""
         if revision.rule.cap:
             self._under_cap[revision].append((target, round))
         else:
@@ -73,7 +73,7 @@ class Admissions:
         run_id: str | None = None,
         counted_at: float | None = None,
     ) -> None:
-        """Waits for a token if it must. A backfill or a test needs none."""
+        """Adds an evaluation, which waits for a token if it must. A backfill or a test needs none."""
         self._rows.append(
             {
                 "target": target.key,

@@ -19,13 +19,13 @@ def waits_in_vain(outcome: Outcome, token: int, cap: int) -> bool:
 
 
 def needs_token(outcome: Outcome, catalog: Catalog) -> bool:
-    """By the rule's cap as it is now, so that a new cap also holds back a backlog."""
+    """Whether it needs a token, by the cap as it is now: a new cap also holds back a backlog."""
     current = catalog.rules.get(outcome.evaluation.rule_id)
     return bool(outcome.evaluation.token and current and current.rule.cap)
 
 
 def take_tokens(tx: Tx, runtime: Runtime, outcomes: Sequence[Outcome]) -> list[Outcome | None]:
-    """For each evaluation, None if it has its token now, or else what becomes of it."""
+    """Takes a token for each evaluation. Gives None where it got one, and else what becomes of it."""
     catalog = runtime.catalogs.load(tx)
     held = buckets.lock(tx, {outcome.evaluation.rule_id for outcome in outcomes})
     now = runtime.clock()

@@ -10,11 +10,11 @@ from rules_engine.errors import Unavailable
 from rules_engine.judges.judge import BadRequest, ConnectionDown, TryLater
 from rules_engine.pipeline.cap import needs_token, take_tokens
 from rules_engine.pipeline.limiters import Limiter, Limiters
+from rules_engine.pipeline.memory_budget import MemoryBudget
 from rules_engine.pipeline.outcome import Outcome, retry_delay, shares
 from rules_engine.pipeline.plan import Plan, due_work, request_of
 from rules_engine.pipeline.planner import Planner
 from rules_engine.pipeline.record import end_unjudged, record
-from rules_engine.pipeline.room import Room
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store.batcher import Batcher
 from rules_engine.store.evaluations import EvaluationQuery
@@ -38,7 +38,7 @@ class Worker:
         self._limiters = limiters
         database = runtime.database
         self._planner = Planner(runtime)
-        self._rooms: dict[str, Room] = defaultdict(lambda: Room(_WAITING_BYTES))
+        self._budgets: dict[str, MemoryBudget] = defaultdict(lambda: MemoryBudget(_WAITING_BYTES))
         self._faults: Counter[tuple[str, str]] = Counter()
         self._tokens: Batcher[Outcome, Outcome | None] = Batcher(
             lambda some: database.write(take_tokens, runtime, some)
@@ -69,12 +69,12 @@ class Worker:
         await self._records.idle()
 
     async def _do(self, job: Job) -> bool:
-        room = self._rooms[job.connection_id]
+        budget = self._budgets[job.connection_id]
         plan: Plan | None = await self._planner.plan(job)
         size = plan.size if plan else 0
-        if not room.fits(size):
+        if not budget.admits_at_once(size):
             plan = None  # Its text is let go while it waits, and read again.
-        async with room.holding(size):
+        async with budget.holding(size):
             plan = plan or await self._planner.plan(job)
             await self._record(plan.settled)
             if len(plan.calls) == 1 or self._runtime.queue.counts_jobs:

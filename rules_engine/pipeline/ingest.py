@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from rules_engine.errors import SpanjudgeError, TooLarge, Unavailable
 from rules_engine.pipeline.admit import Admissions
-from rules_engine.pipeline.ingest_budget import DecodingBudget
 from rules_engine.pipeline.ingest_refusals import Refusals
+from rules_engine.pipeline.memory_budget import MemoryBudget
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.spans.compression import MAX_BODY_BYTES, inflate
 from rules_engine.spans.log_record import LogRecord
@@ -56,7 +56,7 @@ class Ingest:
         self.refusals = Refusals()
         self._runtime = runtime
         self._bytes_in_hand = 0
-        self._decoding = DecodingBudget(MAX_DECODED_BYTES)
+        self._decoding = MemoryBudget(MAX_DECODED_BYTES)
         self._inflating, self._on_loop, self._in_pieces = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
         # A thread for each kind of work, so that a small request never waits behind a large one.
         self._inflater, self._decoder, self._cutter = (

@@ -148,7 +148,7 @@ def _retrievers_and_tools(tx: Tx, trace_ids: Iterable[str], allowance: Allowance
 
 
 def _checked(stored: StoredSpan) -> Span:
-    """A span's JSON is parsed in one step, which nothing else in the process can interrupt."""
+    """The span, unless it is too large: parsing its JSON is one step, which nothing can interrupt."""
     if stored.size > MAX_SPAN_BYTES:
         raise TooLarge(f"The span {stored.span.span_id} holds more than {MAX_SPAN_BYTES // MIB} MiB.")
     return stored.span

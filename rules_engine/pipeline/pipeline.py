@@ -11,7 +11,7 @@ from rules_engine.pipeline.clock import WatchedClock
 from rules_engine.pipeline.evaluate import Worker
 from rules_engine.pipeline.ingest import Ingest
 from rules_engine.pipeline.limiters import Limiters
-from rules_engine.pipeline.runtime import Options, Runtime
+from rules_engine.pipeline.runtime import PipelineOptions, Runtime
 from rules_engine.queue.interface import Queue
 from rules_engine.queue.local import LocalQueue
 from rules_engine.store.catalog import Catalog, CatalogCache
@@ -31,7 +31,7 @@ class Pipeline:
         location: str,
         *,
         secret_key: str = "",
-        options: Options | None = None,
+        options: PipelineOptions | None = None,
         environ: Mapping[str, str] = os.environ,
         clock: Callable[[], float] = time.time,
     ) -> None:
@@ -55,7 +55,7 @@ class Pipeline:
             database.close()
             raise
         self.runtime = runtime = Runtime(
-            database, vault, catalogs, queue, options or Options(), environ, clock
+            database, vault, catalogs, queue, options or PipelineOptions(), environ, clock
         )
         self.ingest = Ingest(runtime)
         self.limiters = Limiters(runtime)
@@ -71,7 +71,7 @@ class Pipeline:
 
     @asynccontextmanager
     async def running(self, *, work: bool = True) -> AsyncIterator["Pipeline"]:
-        """With `work` off, spans are stored and admitted, and other nodes judge them."""
+        """Judges spans until it is left. With `work` off they are only admitted, for other nodes."""
         try:
             await self.catalog()
             await self.runtime.database.read(self.clock.compare_with_spans)

@@ -62,7 +62,7 @@ class Planner:
             return await database.read(self._read_batch, jobs, noted=True)
 
     def _read_batch(self, tx: Tx, jobs: list[Job], *, noted: bool) -> list[Plan]:
-        """Gives nothing if the jobs must be noted first: an earlier process may have died over them."""
+        """Plans the jobs, or gives nothing if they must be noted first, as an earlier process left them."""
         edition, due = due_work(tx, self._runtime, jobs)
         if not noted and any(outcome.evaluation.created_at < self._started_at for outcome in due):
             return []

@@ -27,7 +27,7 @@ _FROM_VERDICT = ("comment", "confidence", "probabilities", "unsure", "would_pass
 
 
 def record(tx: Tx, runtime: Runtime, outcomes: Sequence[Outcome]) -> None:
-    """An outcome whose evaluation has ended in the meantime is dropped, so a score is written once."""
+    """Stores outcomes. One whose evaluation has ended meanwhile is dropped, so a score is written once."""
     recording = _Recording(tx, runtime, {outcome.evaluation.target for outcome in outcomes})
     # The latest round first, so that one which it replaces is never scored and counted on the way.
     for outcome in sorted(outcomes, key=lambda outcome: -outcome.evaluation.round):
@@ -122,7 +122,7 @@ class _Recording:
         }
 
     def _replace_earlier_rounds(self, row: Evaluation, outcome: Outcome) -> None:
-        """Only a score replaces a score: another outcome spares the rounds that have one, or may get one."""
+        """Drops the earlier rounds. Only a score replaces a round that has a score, or may get one."""
         chain, standing = self._catalog.chains.depths(row.rule_id), self._standing[row.target]
         earlier = [other for other in standing.values() if other.rule_id in chain and other.round < row.round]
         spared = {other.round for other in earlier if other.status in ("scored", "pending")}
@@ -131,7 +131,7 @@ class _Recording:
                 self._replaced.append(standing.pop(other.id))
 
     def _admit_dependents(self, row: Evaluation, outcome: Outcome) -> bool:
-        """Whether a finding went on to any of them. An audit goes no further than the rule it reaches."""
+        """Passes a finding or an audit on, and says whether a finding went. An audit goes one step."""
         dependents = self._catalog.chains.dependents(row.rule_id)
         if not dependents or row.origin == "audit" or outcome.status not in ("scored", "declined"):
             return False
@@ -163,7 +163,7 @@ class _Recording:
         return escalated
 
     def _mismatch(self, revision: Revision, target: Target, outcome: Outcome) -> str | None:
-        """As the plan found it, unless the rule has been added or changed during the call."""
+        """Why a dependent's filters refuse the target: as planned, unless the rule has changed since."""
         if (key := (revision.rule.id, revision.number)) in outcome.mismatches:
             return outcome.mismatches[key]
         return mismatch(revision, [each.span for each in spans_of(self._tx, target, [revision.filters])])

@@ -49,7 +49,7 @@ def retry(tx: Tx, runtime: Runtime, evaluation_id: int) -> Evaluation:
     """Tries a failed or skipped evaluation again, under its rule as it is now."""
     found = evaluations.by_id(tx, evaluation_id)
     locked = evaluations.of_targets(tx, [found.target] if found else [], lock=True)
-    row = next((one for one in locked if one.id == evaluation_id), None)
+    row = next((other for other in locked if other.id == evaluation_id), None)
     if row is None:
         raise NotFound(f"There is no evaluation with the id {evaluation_id}.")
     if row.status not in ("error", "skipped"):

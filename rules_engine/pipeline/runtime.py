@@ -14,7 +14,7 @@ DAY = 86400.0
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class PipelineOptions:
     #: 0 keeps them for ever.
     span_retention_seconds: float = 30 * DAY
     score_retention_seconds: float = 0.0
@@ -38,7 +38,7 @@ class Notice:
 
 @dataclass(frozen=True, slots=True)
 class Hooks:
-    """Called inside the transaction that writes the thing, so that what they write is never lost."""
+    """Listeners to scores and notices. They run in the same transaction, so nothing is lost."""
 
     #: With the new rows of the scores table.
     on_scores: list[Callable[[Tx, Sequence[Mapping[str, Any]]], None]] = field(default_factory=list)
@@ -55,7 +55,7 @@ class Runtime:
     vault: Vault
     catalogs: CatalogCache
     queue: Queue
-    options: Options
+    options: PipelineOptions
     #: Where providers' usual keys and URLs are looked up.
     environ: Mapping[str, str] = field(repr=False)
     clock: Callable[[], float]

@@ -36,7 +36,7 @@ async def settle(runtime: Runtime) -> None:
 
 
 async def _try_filters(runtime: Runtime, takers: Mapping[str, list[Revision]]) -> _Mismatches:
-    """A target that cannot be read counts as a match, so that its evaluation ends with the reason."""
+    """Tries the rules' filters. An unreadable target matches, so that its evaluation says why."""
     try:
         return await runtime.database.read(_mismatches, takers)
     except Unavailable:
@@ -63,7 +63,7 @@ def _mismatches(tx: Tx, takers: Mapping[str, list[Revision]]) -> _Mismatches:
 def _admit(
     tx: Tx, runtime: Runtime, catalog: Catalog, due: Sequence[SettlingRow], mismatches: _Mismatches
 ) -> None:
-    """`catalog` is the one that the filters came from. If it has been edited since, the rows stay due."""
+    """Admits the settled targets, unless `catalog` has been edited since its filters were tried."""
     if runtime.catalogs.load(tx).edition != catalog.edition:
         return
     claimed = [

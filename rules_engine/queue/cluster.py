@@ -47,15 +47,15 @@ class _Queries(pgqueuer.Queries):
         self._limits = limits
 
     async def dequeue(self, batch_size: int, entrypoints: _Limits, *args: Any, **kwargs: Any) -> list[Any]:
-        """By the limits as they are now, not as they were registered: every node must claim by the same."""
+        """Claims jobs by the limits as they are now, not as registered: all nodes must use the same."""
         return await super().dequeue(batch_size, await self._limits(), *args, **kwargs)
 
     async def log_jobs(self, job_status: list[Any]) -> None:
-        """Only `jobs.finish` ends a job. This would drop work that came while it ran, and 0.1 s late."""
+        """Does nothing, so that only `finish` ends a job. PGQueuer's way drops work that came meanwhile."""
 
 
 class ClusterQueue:
-    """One entrypoint for each connection, whose concurrency limit is the connection's."""
+    """The queue on PGQueuer: one entrypoint for each connection, with that connection's limit."""
 
     counts_jobs = True
 
@@ -143,7 +143,7 @@ class ClusterQueue:
         return self._limits
 
     def _connections(self, tx: Tx) -> tuple[str | None, set[QueueEntrypoint]]:
-        """Deleted ones too, while a rule or a job names them: their evaluations must end with a reason."""
+        """The connections to claim for, with deleted ones that are still named: their work must end."""
         catalog = self._catalogs.load(tx)
         named = (revision.rule.connection_id for revision in catalog.rules.values())
         return catalog.version, set(
@@ -151,7 +151,7 @@ class ClusterQueue:
         )
 
     async def _run(self, claimed: pgqueuer.Job) -> None:
-        """However the handler ends, the evaluations themselves say whether the job must come again."""
+        """Does a job. However it ends, the evaluations themselves say whether it must come again."""
         job = Job(claimed.entrypoint, (claimed.payload or b"").decode(), -claimed.priority)
         task = asyncio.ensure_future(self._handler(job))
         self._in_hand.add(task)

@@ -25,7 +25,7 @@ class _Lane:
 
 
 class LocalQueue:
-    """Nobody else has the file, so there are no leases: what is pending at start is simply read again."""
+    """The queue on SQLite. One process has the file, so what is pending at start is read again."""
 
     counts_jobs = False
 

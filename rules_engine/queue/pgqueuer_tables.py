@@ -85,7 +85,7 @@ def install(tx: Tx) -> None:
 
 
 def put(tx: Tx, jobs: Iterable[Job], now: float) -> None:
-    """Times go in as delays, because the database's clock is not ours."""
+    """Queues jobs. Times go in as delays, because the database's clock is not ours."""
     for chunk in chunks(jobs, 10_000):
         columns = {
             "connections": [job.connection_id for job in chunk],

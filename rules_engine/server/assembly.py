@@ -21,7 +21,7 @@ from rules_engine.console import app as console
 from rules_engine.errors import Invalid
 from rules_engine.exports.sending import exporting
 from rules_engine.pipeline.pipeline import Pipeline
-from rules_engine.pipeline.runtime import DAY, Options
+from rules_engine.pipeline.runtime import DAY, PipelineOptions
 from rules_engine.server.scheduler import scheduled
 from rules_engine.server.settings import Settings
 from rules_engine.server.timed_jobs import timed_jobs
@@ -57,10 +57,10 @@ class _Uvicorn(uvicorn.Server):
 async def serving(
     settings: Settings, environ: Mapping[str, str] = os.environ, clock: Callable[[], float] = time.time
 ) -> AsyncIterator[Server]:
-    """On the way out it stops receiving, then finishes or gives back the work in hand."""
+    """Runs a server. On the way out it stops receiving, then finishes or gives back the work in hand."""
     access = Access(settings.api_key.get_secret_value(), settings.ingest_key.get_secret_value())
     _check(settings, access)
-    options = Options(
+    options = PipelineOptions(
         settings.span_retention_days * DAY, settings.score_retention_days * DAY, settings.content_wait_seconds
     )
     async with AsyncExitStack() as stack:

@@ -13,7 +13,7 @@ _Step = Callable[[Tx, Cutoff, int], int | None]
 
 
 def interval(runtime: Runtime) -> float:
-    """Often enough that things outlive their retention by a tenth of it at most."""
+    """The seconds between runs of `tidy`: things outlive their retention by a tenth at most."""
     kept = (runtime.options.span_retention_seconds, runtime.options.score_retention_seconds)
     return max(1.0, min([60.0, *(seconds / 10 for seconds in kept if seconds)]))
 

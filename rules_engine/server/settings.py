@@ -49,7 +49,7 @@ class Settings(BaseSettings):
 
 
 def load_settings(**flags: Any) -> Settings:
-    """A flag that was given wins over its variable."""
+    """Reads the settings. A flag that was given wins over its variable."""
     given = {name: value for name, value in flags.items() if value is not None}
     try:
         return Settings(**given)

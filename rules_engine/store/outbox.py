@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import bindparam, delete, func, insert, select, update
 
 from rules_engine.store.sql import Tx, chunks, fetch, insert_new, upsert
-from rules_engine.store.tables.exports import DESTINATIONS, OUTBOX, DestinationRow, Message
+from rules_engine.store.tables.exports import DESTINATIONS, OUTBOX, DestinationRow, OutboxRow
 from rules_engine.store.tables.telemetry import SPANS
 
 Destination = Literal["otlp", "webhook"]
@@ -47,9 +47,9 @@ def add(tx: Tx, destination: Destination, payloads: Iterable[bytes], now: float)
     tx.execute(_INSERT, [{"destination": destination, "created_at": now, "payload": one} for one in payloads])
 
 
-def due(tx: Tx, destination: Destination, now: float, most: int) -> list[Message]:
+def due(tx: Tx, destination: Destination, now: float, most: int) -> list[OutboxRow]:
     """New messages in the order written, then those that were put off."""
-    return fetch(tx, Message, _DUE, {"to": destination, "now": now, "most": most})
+    return fetch(tx, OutboxRow, _DUE, {"to": destination, "now": now, "most": most})
 
 
 def change(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:

@@ -16,8 +16,8 @@ from starlette.requests import cookie_parser
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rules_engine.api import otlp_http
 from rules_engine.web.failures import failure
+from rules_engine.web.otlp_replies import OTLP_PATHS, otlp_failure
 
 #: Of any body but OTLP's, which has a limit of its own.
 MAX_API_BODY_BYTES = 16 << 20
@@ -38,11 +38,11 @@ class Access:
     ingest_key: str = field(default="", repr=False)
 
     def allows(self, headers: Mapping[str, str], *, telemetry: bool) -> bool:
-        """`headers` has lower-case names."""
+        """Whether the request has a key that will do. `headers` has lower-case names."""
         accepted = [key for key in (self.api_key, self.ingest_key if telemetry else "") if key]
         offered = _offered_keys(headers) if accepted else []
         return not accepted or any(
-            hmac.compare_digest(one, key.encode()) for one in offered for key in accepted
+            hmac.compare_digest(given, key.encode()) for given in offered for key in accepted
         )
 
     def login(self, now: float) -> str:
@@ -74,14 +74,14 @@ class Guard:
         # NUL is replaced in whatever is stored, and so in whatever is looked up.
         path = _OODLE_BASE.sub("", scope["path"]).replace("\0", "\ufffd")
         scope = {**scope, "path": path, "query_string": scope["query_string"].replace(b"%00", b"%EF%BF%BD")}
-        headers, telemetry = Headers(scope=scope), path in otlp_http.PATHS
+        headers, telemetry = Headers(scope=scope), path in OTLP_PATHS
         if path != "/healthz" and (refused := self._refusal(scope, headers, telemetry)):
             if refused[0] == 401 and _wants_page(scope, headers):
                 return await _to_login(scope)(scope, receive, send)
             if telemetry:
                 sender = (scope.get("client") or [""])[0]
                 scope["app"].state.pipeline.ingest.refusals.note("http", "unauthorized", sender, refused[1])
-            response: Response = otlp_http.failure(headers, *refused) if telemetry else failure(*refused)
+            response: Response = otlp_failure(headers, *refused) if telemetry else failure(*refused)
             if refused[0] == 401:
                 response.headers["WWW-Authenticate"] = "Bearer"
             return await response(scope, receive, send)
@@ -120,7 +120,7 @@ def is_loopback(host: str) -> bool:
 
 @lru_cache(maxsize=4)
 def _signing_key(api_key: str) -> bytes:
-    """Slow to derive, so that a leaked cookie is a poor way to guess the key."""
+    """Derives the cookies' key, slowly, so that a leaked cookie is a poor way to guess the API key."""
     return hashlib.pbkdf2_hmac("sha256", api_key.encode(), b"spanjudge login", 200_000)
 
 

@@ -94,7 +94,7 @@ def test_the_managed_templates_have_oodles_variables_and_are_read_only(server):
 
 
 def test_a_templates_version_and_variables_follow_its_prompt(server):
-    path = f"/eval-templates/{server.template('{{a}}', vars=['ignored'], cleanValue='ok')['id']}"
+    path = f"/eval-templates/{server.template('{{a}}', vars=['echoed'], cleanValue='ok')['id']}"
     renamed = server.patch(path, {"name": "new", "prompt": "", "cleanValue": ""})
     assert (renamed["version"], renamed["vars"], renamed["cleanValue"]) == (1, ["echoed"], "")
     reworded = server.patch(path, {"prompt": "<<b>> {{a}}"})

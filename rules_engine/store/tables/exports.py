@@ -6,7 +6,7 @@ from sqlmodel import SQLModel
 from rules_engine.store.tables.columns import key, real, serial, table_of, whole
 
 
-class Message(SQLModel, table=True):
+class OutboxRow(SQLModel, table=True):
     """Written in the transaction of the score or notice that it tells of, and deleted once delivered."""
 
     __tablename__ = "outbox"
@@ -50,6 +50,6 @@ class MeterRow(SQLModel, table=True):
     latency_ms: int = whole()
 
 
-OUTBOX = table_of(Message)
+OUTBOX = table_of(OutboxRow)
 DESTINATIONS = table_of(DestinationRow)
 METERS = table_of(MeterRow)
