@@ -12,6 +12,8 @@ from tests.fakes.judges import FakeJudge
 from tests.servers import ProcessServer, free_port
 
 JUDGE_SECONDS = 0.1
+#: The folder of the version that `fresh_server` runs. None is this checkout.
+source = None
 
 
 @contextmanager
@@ -19,7 +21,7 @@ def fresh_server(database=None):
     """`spanjudge serve`. It has `ready_seconds`, and the path of its `database`."""
     with tempfile.TemporaryDirectory() as folder:
         database, started = database or Path(folder, "bench.db"), time.perf_counter()
-        server = ProcessServer(database, Path(folder, "log"), "--grpc-port", free_port())
+        server = ProcessServer(database, Path(folder, "log"), "--grpc-port", free_port(), source=source)
         server.ready_seconds, server.database = time.perf_counter() - started, database
         try:
             yield server
