@@ -38,7 +38,7 @@ def rules(
     start = parse_time(since, "--since", datetime.now(UTC)).isoformat()
     with Client(url) as client:
         known = client.call("GET", "/evaluation-rules")["data"]
-        connections = {one["id"]: one for one in client.call("GET", "/llm-connections")["data"]}
+        connections = {row["id"]: row for row in client.call("GET", "/llm-connections")["data"]}
         chosen = [find_rule(known, name) for name in names] if names else known
         chosen = [rule for rule in chosen if enabled in (None, rule["enabled"])]
         for rule in chosen:
@@ -112,7 +112,7 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[str]], nothing: 
 
 
 def _all_scores(client: Client, query: Json, first: Json) -> Iterator[Json]:
-    """Scores that come in the meantime push others onto the next page, which would show them twice."""
+    """The scores of every page, each once, although new scores push others onto the next page."""
     seen: set[str] = set()
     for page in range(1, first["meta"]["totalPages"] + 1):
         data = (first if page == 1 else client.call("GET", "/v2/scores", page=page, **query))["data"]

@@ -1,40 +1,31 @@
 """The list of rules, and a rule's overview, execution log and configuration."""
 
-from collections import Counter
-from collections.abc import Sequence
 from typing import Annotated, get_args
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from rules_engine.api.evaluations import EvaluationOut, retry_evaluation
 from rules_engine.api.rules import RuleChange, delete_rule, update_rule
-from rules_engine.api.scores import ScoreOut
-from rules_engine.api.stats import Stats, rule_stats
 from rules_engine.config.validation import rule_warnings
 from rules_engine.console import trust
-from rules_engine.console.drawer import render_tab, rule_rows
+from rules_engine.console.drawer import render_tab
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import local_path, redirect, render
 from rules_engine.console.periods import PERIODS, seconds_of
 from rules_engine.console.plots import Line
-from rules_engine.insights.diagnostics import troubles
-from rules_engine.insights.search import MAX_COUNTED
+from rules_engine.insights.diagnostics import diagnose
+from rules_engine.insights.evaluations import EvaluationSearch, list_evaluations, retry_evaluation, scores_of
+from rules_engine.insights.overview import rule_rows, score_histogram
+from rules_engine.insights.stats import rule_stats
+from rules_engine.insights.traces import has_spans
 from rules_engine.judges.providers import PROVIDERS, model_for
 from rules_engine.rules.rule import Revision
 from rules_engine.schemas.base import Page, moment
-from rules_engine.store import evaluations, scores, spans
+from rules_engine.schemas.evaluations import Status
+from rules_engine.schemas.stats import Stats
 from rules_engine.store.catalog import Catalog
-from rules_engine.store.evaluations import EvaluationQuery, Status
-from rules_engine.store.scores import ScoreQuery
-from rules_engine.store.sql import Tx
-from rules_engine.store.tables.results import Score
 from rules_engine.web.parameters import App, paging
 
 router = APIRouter()
-
-#: The histogram is of this many of the period's newest scores.
-HISTOGRAM_SCORES = 2000
-_BINS = 20
 
 
 @router.get("/")
@@ -46,8 +37,8 @@ async def evaluators_page(request: Request, app: App) -> Response:
         "evaluators.html",
         catalog=catalog,
         rule_rows=await rule_rows(app, catalog),
-        troubles=await app.database.read(troubles, app.runtime, catalog.listed),
-        has_spans=bool(await app.database.read(spans.last_arrived, 1)),
+        diagnostics=await diagnose(app),
+        has_spans=await has_spans(app),
     )
 
 
@@ -56,11 +47,8 @@ async def overview_tab(request: Request, app: App, rule_id: str, period: str = "
     catalog, end = await app.catalog(), app.runtime.clock()
     revision, start = catalog.rule(rule_id), end - seconds_of(period)
     stats = await rule_stats(app, rule_id, moment(start))
-    query = ScoreQuery(rule_id=rule_id, start=start)
-    newest = await app.database.read(scores.page, query, HISTOGRAM_SCORES)
     decides = is_decision_rule(revision, catalog)
-    # Only a decision judge reports a confidence, which tells its scores from an earlier connection's.
-    alike = [one for one in newest if not one.status and (one.confidence is not None) == decides]
+    bins, categories = await score_histogram(app, rule_id, start, with_confidence=decides)
     return await render_tab(
         request,
         rule_id,
@@ -70,9 +58,9 @@ async def overview_tab(request: Request, app: App, rule_id: str, period: str = "
         stats=stats,
         lines=_lines(stats),
         answers=revision.decision.type if decides else "chat",
-        bins=_bins(alike),
-        options=Counter(one.string_value for one in alike if one.value is None).most_common(12),
-        troubles=await app.database.read(troubles, app.runtime, [revision]),
+        bins=bins,
+        options=categories.most_common(12),
+        diagnostics=await diagnose(app, rule_id),
         warnings=rule_warnings(revision, catalog, app.runtime.environ),
         corrected=await trust.overview_fragment(app, rule_id, start, end),
         trust_notices=await trust.notices(app, rule_id),
@@ -87,23 +75,9 @@ async def log_tab(
     page: Annotated[Page, paging(200)],
     status: Annotated[Status | None, Query()] = None,
 ) -> Response:
-    catalog, query = await app.catalog(), EvaluationQuery(rule_id, status=status)
-    most = page.offset + MAX_COUNTED
-
-    def read(tx: Tx) -> tuple[list[tuple[EvaluationOut, ScoreOut | None]], int]:
-        rows = evaluations.page(tx, query, page.limit, page.offset)
-        found = scores.of_evaluations(tx, [row.id for row in rows])
-        pairs = ((row, found.get(row.id)) for row in rows)
-        shown = [
-            (EvaluationOut.of(row, catalog, one), ScoreOut.of(one) if one else None) for row, one in pairs
-        ]
-        return shown, evaluations.total(tx, query, most)
-
-    entries, total = await app.database.read(read)
-    context = {"entries": entries, "shown": status, "statuses": get_args(Status)}
-    return await render_tab(
-        request, rule_id, "rule_log.html", 200, meta=page.meta(total, exact=total < most), **context
-    )
+    log = await list_evaluations(app, EvaluationSearch(rule_id, status=status), page)
+    context = {"log": log, "scores": await scores_of(app, log.data), "statuses": get_args(Status)}
+    return await render_tab(request, rule_id, "rule_log.html", 200, shown=status, **context)
 
 
 @router.get("/evaluators/{rule_id}/configuration")
@@ -160,11 +134,3 @@ def _lines(stats: Stats) -> list[Line]:
         Line(name, [(point.start, getattr(point, field)) for point in busy], tone, dashed=tone == "warn")
         for name, field, tone in drawn
     ]
-
-
-def _bins(newest: Sequence[Score]) -> list[int]:
-    # Rounding keeps 0.35, which is 6.999... twentieths, in the bin that starts at 0.35.
-    found = Counter(
-        min(int(round(one.value * _BINS, 9)), _BINS - 1) for one in newest if one.value is not None
-    )
-    return [found[index] for index in range(_BINS)]

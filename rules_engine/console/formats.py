@@ -68,5 +68,6 @@ def clip(text: str, most: int) -> str:
 
 
 FILTERS = {
-    one.__name__: one for one in (count, plural, percent, decimal, money, duration, utc, iso, pretty, clip)
+    function.__name__: function
+    for function in (count, plural, percent, decimal, money, duration, utc, iso, pretty, clip)
 }

@@ -1,56 +1,57 @@
 """What keeps a rule from scoring as its author meant, and the remedy."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
-from typing import Literal
 
-from rules_engine.pipeline.runtime import DAY, Runtime
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.runtime import DAY
 from rules_engine.rules.admission import mismatch
-from rules_engine.rules.rule import Revision
+from rules_engine.rules.rule import Revision, Rule
+from rules_engine.schemas.diagnostics import Diagnostic, DiagnosticKind
+from rules_engine.schemas.evaluations import Status
 from rules_engine.spans.reading import describe
 from rules_engine.spans.span import Span
 from rules_engine.store import counts, evaluations, spans
+from rules_engine.store.catalog import Catalog
 from rules_engine.store.counts import MINUTE, Counts
-from rules_engine.store.evaluations import EvaluationQuery, Status, Token
+from rules_engine.store.evaluations import EvaluationQuery, Token
 from rules_engine.store.sql import Tx
-
-Kind = Literal["paused_connection", "no_connection", "no_match", "skips", "declines", "fails", "capped"]
 
 #: A rule keeps hitting its cap when that drops this share of what it sampled.
 _CAPPED_SHARE = 0.05
 _NEWEST = 50
 
 
-@dataclass(frozen=True, slots=True)
-class Trouble:
-    kind: Kind
-    #: The connection's id for a paused connection, and else the rule's.
-    about: str
-    text: str
-    remedy: str
+async def diagnose(pipeline: Pipeline, rule_id: str | None = None) -> list[Diagnostic]:
+    """Finds what is wrong with one rule, or with all.
+
+    It looks at the last day or, so that a mended rule is let off, at the time since its last change.
+    """
+    catalog = await pipeline.catalog()
+    revisions = catalog.listed if rule_id is None else [catalog.rule(rule_id)]
+    return await pipeline.database.read(_diagnose, catalog, revisions, pipeline.runtime.clock())
 
 
-def troubles(tx: Tx, runtime: Runtime, revisions: Sequence[Revision]) -> list[Trouble]:
-    """Judged on the last day or, so that a mended rule is let off, on the time since its last change."""
-    catalog, now = runtime.catalogs.load(tx), runtime.clock()
-    newest = cache(lambda: [one.span for one in spans.last_arrived(tx, _NEWEST)])
+def _diagnose(tx: Tx, catalog: Catalog, revisions: Sequence[Revision], now: float) -> list[Diagnostic]:
+    newest = cache(lambda: [stored.span for stored in spans.last_arrived(tx, _NEWEST)])
     used = {revision.rule.connection_id for revision in revisions}
     found = [
-        Trouble(
-            "paused_connection",
-            key,
-            f"The connection {stored.connection.name!r} is paused: {stored.status_reason.rstrip('.')}.",
-            "Its work waits, and goes on once it answers.",
+        Diagnostic(
+            kind="paused_connection",
+            rule_id=None,
+            connection_id=key,
+            message=f"The connection {stored.connection.name!r} is paused: "
+            f"{stored.status_reason.rstrip('.')}.",
+            remedy="Its work waits, and goes on once it answers.",
         )
         for key, stored in catalog.connections.items()
         if stored.paused and key in used
     ]
-    for revision in (one for one in revisions if one.rule.enabled):
+    for revision in (revision for revision in revisions if revision.rule.enabled):
         rule = revision.rule
         if rule.connection_id not in catalog.connections:
             text = f"The connection of {rule.name!r} was deleted, so its evaluations fail."
-            found.append(Trouble("no_connection", rule.id, text, "Give it another."))
+            found.append(_about(rule, "no_connection", text, "Give it another."))
             continue
         # Totals are by the minute, and the minute of a change holds some of the old rule's.
         since = max(now - DAY, revision.started_at + (MINUTE if revision.number > 1 else 0))
@@ -62,20 +63,20 @@ def troubles(tx: Tx, runtime: Runtime, revisions: Sequence[Revision]) -> list[Tr
     return found
 
 
-def _unmatched(revision: Revision, totals: Counts, newest: list[Span]) -> Iterator[Trouble]:
+def _unmatched(revision: Revision, totals: Counts, newest: list[Span]) -> Iterator[Diagnostic]:
     rule = revision.rule
     if totals.seen:
         text = f"{rule.name!r} matches nothing ({totals.seen:,} seen)."
         example = next((span for span in newest if describe(span).role == "call"), next(iter(newest), None))
         if example and rule.scope == "span" and (why := mismatch(revision, [example])):
             text += f" {why}"
-        yield Trouble("no_match", rule.id, text, "Check its filters with a preview.")
+        yield _about(rule, "no_match", text, "Check its filters with a preview.")
     elif newest and not any(describe(span).session_id for span in newest):
         text = f"{rule.name!r} judges sessions, and the newest spans name none."
-        yield Trouble("no_match", rule.id, text, "Set session.id on your spans, or judge traces instead.")
+        yield _about(rule, "no_match", text, "Set session.id on your spans, or judge traces instead.")
 
 
-def _unscored(tx: Tx, revision: Revision, totals: Counts) -> Iterator[Trouble]:
+def _unscored(tx: Tx, revision: Revision, totals: Counts) -> Iterator[Diagnostic]:
     rule, ended = revision.rule, totals.scored + totals.declined + totals.skipped + totals.failed
 
     def latest(status: Status) -> str:
@@ -85,28 +86,34 @@ def _unscored(tx: Tx, revision: Revision, totals: Counts) -> Iterator[Trouble]:
 
     if totals.skipped * 2 > ended:
         text = f"{rule.name!r} skipped {totals.skipped:,} of {ended:,} evaluations.{latest('skipped')}"
-        yield Trouble("skips", rule.id, text, "Map the variable to a field that exists, or filter these out.")
+        yield _about(rule, "skips", text, "Map the variable to a field that exists, or filter these out.")
     if totals.declined * 2 > ended:
         text = f"The judge of {rule.name!r} declined {totals.declined:,} of {ended:,} evaluations."
         remedy = (
             "They have no score, and each goes to any dependent rule. Mend the cause, or use another judge."
         )
-        yield Trouble("declines", rule.id, text + latest("declined"), remedy)
+        yield _about(rule, "declines", text + latest("declined"), remedy)
     if totals.failed * 2 > ended:
         text = f"{rule.name!r} failed {totals.failed:,} of {ended:,} evaluations.{latest('error')}"
-        yield Trouble("fails", rule.id, text, "Mend the cause, then retry them.")
+        yield _about(rule, "fails", text, "Mend the cause, then retry them.")
 
 
-def _capped(tx: Tx, revision: Revision, totals: Counts) -> Iterator[Trouble]:
+def _capped(tx: Tx, revision: Revision, totals: Counts) -> Iterator[Diagnostic]:
     rule, sampled = revision.rule, totals.matched - totals.sampled_out
     if not rule.cap:
         return
     hitting = f"{rule.name!r} keeps hitting its cap of {rule.cap:,} an hour"
     if totals.capped and totals.capped >= sampled * _CAPPED_SHARE:
         remedy = "Raise the cap, or lower the sampling, which spreads the scores evenly over time."
-        yield Trouble("capped", rule.id, f"{hitting}: {totals.capped:,} went unjudged.", remedy)
+        yield _about(rule, "capped", f"{hitting}: {totals.capped:,} went unjudged.", remedy)
     elif rule.parents:
         waiting = evaluations.page(tx, EvaluationQuery(rule.id, status="pending"), _NEWEST)
         if any(row.token == Token.QUEUED for row in waiting):
             remedy = "Raise the cap, or lower the confidence that its parent needs."
-            yield Trouble("capped", rule.id, f"{hitting}: escalations are waiting.", remedy)
+            yield _about(rule, "capped", f"{hitting}: escalations are waiting.", remedy)
+
+
+def _about(rule: Rule, kind: DiagnosticKind, message: str, remedy: str) -> Diagnostic:
+    return Diagnostic(
+        kind=kind, rule_id=rule.id, connection_id=rule.connection_id, message=message, remedy=remedy
+    )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.fields import RESOURCE_PREFIX
 from rules_engine.spans.reading import describe
 from rules_engine.spans.span import Span
@@ -14,7 +15,7 @@ _LONGEST_NAME = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Seen:
+class RecentFields:
     attributes: list[str]
     #: With their prefix.
     resources: list[str]
@@ -22,9 +23,17 @@ class Seen:
     calls: list[Span]
 
 
-def recently_seen(tx: Tx) -> Seen:
-    newest = [one.span for one in spans.last_arrived(tx, _NEWEST)]
-    return Seen(
+async def recent_fields(pipeline: Pipeline) -> RecentFields:
+    """The names of the attributes of the newest spans, and the model calls among those spans."""
+    return await pipeline.database.read(recently_seen)
+
+
+Seen = RecentFields  # moved
+
+
+def recently_seen(tx: Tx) -> RecentFields:
+    newest = [stored.span for stored in spans.last_arrived(tx, _NEWEST)]
+    return RecentFields(
         _shortest({name for span in newest for name in span.attributes}),
         _shortest({RESOURCE_PREFIX + name for span in newest for name in span.resource}),
         [span for span in newest if describe(span).role == "call"],
@@ -32,6 +41,6 @@ def recently_seen(tx: Tx) -> Seen:
 
 
 def _shortest(names: set[str]) -> list[str]:
-    """Some dialects have a long name for each part of each message. Those are the first to be left out."""
+    """The shortest names, sorted. Some dialects have a long name for each part of each message."""
     usable = (name for name in names if 0 < len(name) <= _LONGEST_NAME and name.isprintable())
     return sorted(sorted(usable, key=lambda name: (len(name), name))[:_MOST_NAMES])

@@ -102,7 +102,7 @@ def after(tx: Tx, query: ScoreQuery, last: Score | None, limit: int) -> list[Sco
 
 def total(tx: Tx, query: ScoreQuery, at_most: int) -> tuple[int, bool]:
     """The count, and whether it is exact. A query by no more than rule and name is always exact."""
-    if replace(query, name=None, rule_id=None) == ScoreQuery():
+    if not list(_conditions(replace(query, name=None, rule_id=None))):
         wanted = {SCORE_TOTALS.c.name: query.name, SCORE_TOTALS.c.rule_id: query.rule_id}
         same = [column == value for column, value in wanted.items() if value is not None]
         return int(tx.scalar(select(func.sum(SCORE_TOTALS.c.total)).where(*same)) or 0), True

@@ -50,7 +50,7 @@ def test_scores_are_filtered_and_paged_newest_first(server, scored, monkeypatch,
 
 
 def test_a_count_of_evaluations_that_stops_early_says_so(server, scored, monkeypatch):
-    monkeypatch.setattr("rules_engine.api.evaluations._MAX_COUNTED", 2)
+    monkeypatch.setattr("rules_engine.insights.evaluations._MAX_COUNTED", 2)
     for path in ("/evaluations", "/verdicts"):
         metas = [server.get(path, ruleId=scored[0]["id"], limit=limit)["meta"] for limit in (1, 5)]
         assert [(meta["totalItems"], meta["totalIsExact"]) for meta in metas] == [(3, False), (5, True)]
@@ -177,7 +177,7 @@ def test_stats_obey_filters(server, scored):
 
 def test_verdicts_and_stats_that_stop_early_say_so(server, scored, monkeypatch):
     monkeypatch.setattr(search, "MAX_CANDIDATES", 2)
-    monkeypatch.setattr("rules_engine.insights.rule_history._PAGE", 1)
+    monkeypatch.setattr(search, "BATCH_ROWS", 1)
     rule, _ = scored
 
     assert "newest" in server.stats(rule, filters=BILLING)["warnings"][0]

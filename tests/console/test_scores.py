@@ -2,7 +2,7 @@ import csv
 import io
 from datetime import UTC, datetime, timedelta
 
-from rules_engine.console import scores
+from rules_engine.insights import scores_csv
 from tests.console.pages import visit
 from tests.traffic import chat, new_trace
 
@@ -14,7 +14,7 @@ def download(server, **params):
 
 
 def test_the_page_and_the_download_filter_alike(server, judge, monkeypatch):
-    monkeypatch.setattr(scores, "_CSV_PAGE", 2)
+    monkeypatch.setattr(scores_csv, "BATCH_ROWS", 2)
     server.rule(server.connection(judge))
     judge.decide = lambda state, question: float(state["query"])
     old, low, unsure, high = chat("0.9"), chat("0.01", service="shop"), chat("0.5"), chat("0.99")

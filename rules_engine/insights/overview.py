@@ -1,0 +1,72 @@
+"""The rules side by side, and how one rule's newest scores are spread."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.runtime import DAY
+from rules_engine.rules.rule import Revision
+from rules_engine.store import counts, scores
+from rules_engine.store.catalog import Catalog
+from rules_engine.store.counts import Counts
+from rules_engine.store.scores import ScoreQuery
+
+#: A histogram is of this many of the period's newest scores.
+_HISTOGRAM_SCORES = 2000
+_BINS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class RuleRow:
+    revision: Revision
+    #: How far below the start of its chain it stands.
+    depth: int
+    #: Of the last 24 hours.
+    counts: Counts
+
+
+async def rule_rows(pipeline: Pipeline, catalog: Catalog) -> list[RuleRow]:
+    """Every rule, in the order of its chain, with its totals."""
+    now = pipeline.runtime.clock()
+    totals = await pipeline.database.read(counts.by_rule, now - DAY, now + 1)
+    return [
+        RuleRow(revision, depth, totals.get(revision.rule.id, Counts()))
+        for revision, depth in chain_order(catalog)
+    ]
+
+
+async def score_histogram(
+    pipeline: Pipeline, rule_id: str, start: float, *, with_confidence: bool
+) -> tuple[list[int], Counter[str | None]]:
+    """How many of the rule's newest scores fall in each twentieth from 0 to 1, and in each category.
+
+    Whether they come `with_confidence` tells the present judge's scores from an earlier one's.
+    """
+    newest = await pipeline.database.read(
+        scores.page, ScoreQuery(rule_id=rule_id, start=start), _HISTOGRAM_SCORES
+    )
+    alike = [
+        score for score in newest if not score.status and (score.confidence is not None) == with_confidence
+    ]
+    values = [score.value for score in alike if score.value is not None]
+    # Rounding keeps 0.35, which is 6.999... twentieths, in the bin that starts at 0.35.
+    bins = Counter(min(int(round(value * _BINS, 9)), _BINS - 1) for value in values)
+    return [bins[index] for index in range(_BINS)], Counter(
+        score.string_value for score in alike if score.value is None
+    )
+
+
+def chain_order(catalog: Catalog) -> Iterator[tuple[Revision, int]]:
+    """Each rule once, with its depth. A dependent comes under its first parent."""
+    listed = {revision.rule.id for revision in catalog.listed}
+    under: dict[str, list[Revision]] = {}
+    for revision in reversed(catalog.listed):
+        under.setdefault(next((key for key in revision.rule.parents if key in listed), ""), []).append(
+            revision
+        )
+    waiting = [(revision, 0) for revision in under.get("", [])]
+    while waiting:
+        revision, depth = waiting.pop()
+        yield revision, depth
+        waiting += [(child, depth + 1) for child in under.get(revision.rule.id, [])]

@@ -1,0 +1,104 @@
+"""A rule's totals and time series."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from rules_engine.errors import Invalid
+from rules_engine.insights.evaluations import newest_evaluations
+from rules_engine.insights.search import MAX_CANDIDATES, matching_rows
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.runtime import DAY
+from rules_engine.pipeline.totals import COUNTED_COLUMNS, amounts_of
+from rules_engine.rules.filters import Filter
+from rules_engine.schemas.base import epoch, moment
+from rules_engine.schemas.stats import CountsOut, Point, Stats
+from rules_engine.store import counts, scores
+from rules_engine.store.counts import HOUR, MINUTE, MINUTES_KEPT_SECONDS, Counts
+from rules_engine.store.evaluations import EvaluationQuery
+from rules_engine.store.sql import Tx
+from rules_engine.store.tables.results import Score
+from rules_engine.store.tables.work import Evaluation
+
+MAX_POINTS = 2000
+_STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 12 * HOUR, 24 * HOUR)
+_USUAL_POINTS = 100
+_LAST_SECOND = 253402214400
+#: What a rule left out has no row, so no filter can be tried on it.
+_UNFILTERABLE = ("seen", "matched", "sampled_out", "capped")
+_TOO_MANY = f"filters were tried on the newest {MAX_CANDIDATES:,} targets only. Give a shorter period."
+
+
+async def rule_stats(
+    pipeline: Pipeline,
+    rule_id: str,
+    start: datetime | None = None,
+    end: datetime | None = None,
+    step: int | None = None,
+    filters: Sequence[Filter] = (),
+) -> Stats:
+    """What the rule did in a period, by default the last day, in all and in steps of so many seconds."""
+    (await pipeline.catalog()).rule(rule_id)
+    now = pipeline.runtime.clock()
+    until = min(max(epoch(end) or 0.0, 0.0), _LAST_SECOND) if end else now
+    since = max(epoch(start) or 0.0, 0.0) if start else max(until - DAY, 0.0)
+    if since >= until:
+        raise Invalid("start", "is not before the end", "Give an earlier start, or a later end.")
+    step = step or _step(until - since, HOUR if since < now - MINUTES_KEPT_SECONDS else MINUTE)
+    starts = range(int(since) // step * step, int(until) + (until % step > 0), step)
+    if len(starts) > MAX_POINTS:
+        raise Invalid(
+            "stepSeconds", f"gives more than {MAX_POINTS:,} points", "Take longer steps, or leave it out."
+        )
+    if filters:
+        # As the running totals do, the period takes in the whole of its first minute.
+        query = EvaluationQuery(rule_id, start=since // MINUTE * MINUTE, end=until)
+        found, stopped_early = await pipeline.database.search(_filtered_series, query, filters, step)
+    else:
+        found, stopped_early = await pipeline.database.read(counts.series, rule_id, since, until, step), False
+    unknown: dict[str, Any] = dict.fromkeys(_UNFILTERABLE if filters else ())
+    return Stats(
+        rule_id=rule_id,
+        start=moment(since),
+        end=moment(until),
+        step_seconds=step,
+        series=[Point(start=moment(at), **_fields(found.get(at, Counts())) | unknown) for at in starts],
+        warnings=[_TOO_MANY] if stopped_early else [],
+        **_fields(sum(found.values(), Counts())) | unknown,
+    )
+
+
+def _step(seconds: float, least: int) -> int:
+    """The shortest round step that covers the period in the usual number of points."""
+    whole_days = int(seconds / _USUAL_POINTS / DAY + 1) * int(DAY)
+    return next((step for step in _STEPS if step >= least and seconds / step <= _USUAL_POINTS), whole_days)
+
+
+def _fields(totals: Counts) -> dict[str, Any]:
+    return {name: getattr(totals, name) for name in CountsOut.model_fields} | {"cost_usd": totals.cost}
+
+
+def _filtered_series(
+    tx: Tx, query: EvaluationQuery, filters: Sequence[Filter], step: int
+) -> tuple[dict[int, Counts], bool]:
+    """The totals of the matching targets by the start of each step, and whether older ones went unread."""
+    sums: dict[int, Counter[Any]] = defaultdict(Counter)
+    candidates = newest_evaluations(tx, query)
+    for batch in candidates:
+        rows = matching_rows(tx, batch, filters)
+        found = scores.of_evaluations(tx, [row.id for row in rows])
+        for row in rows:
+            sums[int(row.counted_at) // step * step].update(_amounts(row, found.get(row.id)))
+    return {start: Counts(**amounts) for start, amounts in sums.items()}, candidates.stopped_early
+
+
+def _amounts(row: Evaluation, score: Score | None) -> dict[str, float]:
+    """What one evaluation adds to its rule's totals."""
+    columns = {name: getattr(score, name) for name in COUNTED_COLUMNS} if score else None
+    amounts = amounts_of(row.status, row.reason_code, columns)
+    if row.cost_usd is not None:
+        amounts |= {"priced": 1, "cost_usd": row.cost_usd}
+    elif row.status in ("scored", "declined"):
+        amounts["unpriced"] = 1
+    return amounts | {"escalated": bool(score and score.escalated)}

@@ -1,0 +1,98 @@
+"""Scores on the wire."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from rules_engine.rules.target import Scope
+from rules_engine.schemas.base import Id, Name, NewBody, Paged, Reply
+
+Count = Annotated[int, Field(ge=0)]
+
+
+class NewScore(NewBody):
+    response_only = (
+        "costUsd",
+        "status",
+        "evaluatorName",
+        "errorClass",
+        "errorType",
+        "errorMessage",
+        "permanent",
+    )
+    id: Name | None = Field(None, description="Posting the same id again replaces the score")
+    trace_id: Id
+    name: Name
+    observation_id: Id | None = None
+    data_type: Literal["", "NUMERIC", "BOOLEAN", "CATEGORICAL"] | None = None
+    source: Name | None = None
+    value: float | None = None
+    string_value: str | None = Field(None, max_length=2000)
+    comment: str | None = Field(None, max_length=100_000)
+    config_id: Name | None = None
+    environment: Name | None = None
+    model: Name | None = None
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    latency_ms: Count | None = None
+    higher_is_better: bool | None = None
+    agrees_with_expected_output: bool | None = None
+
+
+class ScoreOut(Reply):
+    id: str
+    name: str
+    evaluator_name: str
+    rule_id: str | None
+    revision: int | None
+    origin: str
+    scope: Scope
+    trace_id: str
+    #: The span's id.
+    observation_id: str | None
+    session_id: str | None
+    data_type: str
+    source: str
+    value: float | None
+    string_value: str | None
+    comment: str
+    confidence: float | None
+    probabilities: dict[str, float] | None
+    unsure: bool
+    passed: bool | None
+    higher_is_better: bool | None
+    escalated: bool
+    truncated: bool
+    model: str
+    requested_model: str
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    priced_by: str | None
+    latency_ms: int | None
+    environment: str
+    config_id: str
+    agrees_with_expected_output: bool | None
+    #: Empty, or "error" for an evaluation that failed.
+    status: str
+    error_class: str
+    error_type: str
+    error_message: str
+    permanent: bool
+    created_at: datetime
+    updated_at: datetime
+    #: True when its trace or session has got more spans since the judge was asked.
+    outdated: bool
+
+
+class FailureSummary(Reply):
+    evaluator_name: str
+    count: int
+    permanent: bool
+    last_seen: datetime
+    error_classes: dict[str, int]
+
+
+class ScoreList(Paged[ScoreOut]):
+    summary: list[FailureSummary]

@@ -1,0 +1,44 @@
+"""A rule's totals and time series on the wire."""
+
+from datetime import datetime
+
+from rules_engine.schemas.base import Reply
+
+
+class CountsOut(Reply):
+    #: These four are null under `filters`.
+    seen: int | None
+    matched: int | None
+    sampled_out: int | None
+    capped: int | None
+    skipped: int
+    declined: int
+    failed: int
+    scored: int
+    unsure: int
+    escalated: int
+    passed: int
+    not_passed: int
+    #: Of the scores that passed or did not.
+    pass_rate: float | None
+    #: The share of what was judged that the pass rate leaves out.
+    undecided_share: float | None
+    mean_value: float | None
+    mean_latency_ms: float | None
+    #: Of the replies whose price is known. Null if there were replies, and none had one.
+    cost_usd: float | None
+    #: Replies that `costUsd` leaves out.
+    unpriced: int
+
+
+class Point(CountsOut):
+    start: datetime
+
+
+class Stats(CountsOut):
+    rule_id: str
+    start: datetime
+    end: datetime
+    step_seconds: int
+    series: list[Point]
+    warnings: list[str]
