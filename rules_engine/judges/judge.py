@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from rules_engine.errors import SpanjudgeError
-from rules_engine.rules.questions import Answer, ChatRequest, DecisionRequest, Question, Request
+from rules_engine.rules.questions import Answer, Request
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,14 +59,3 @@ class Judge(Protocol):
         """Get one reply. A passing fault is not retried. Raises only `JudgeError`."""
 
     async def close(self) -> None: ...
-
-
-def harmless_request(model: str, *, decision: bool) -> Request:
-    """A tiny question that no firewall or filter objects to."""
-    if decision:
-        return DecisionRequest(model, {"text": "Good morning!"}, (Question("Is `text` a greeting?"),))
-    return ChatRequest(
-        model,
-        'Is "Good morning!" a greeting? Score 1 for yes and 0 for no. '
-        'Reply with a JSON object that holds "reasoning" (a few words) and "score".',
-    )

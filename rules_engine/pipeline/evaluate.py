@@ -5,14 +5,16 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from rules_engine.errors import Unavailable
-from rules_engine.judges.judge import BadRequest, ConnectionDown, TryLater
+from rules_engine.judges.calls import Attempt, ask_together, retry_delay
+from rules_engine.judges.judge import ConnectionDown, JudgeError, TryLater
 from rules_engine.pipeline.cap import needs_token, take_tokens
 from rules_engine.pipeline.limiters import Limiter, Limiters
 from rules_engine.pipeline.memory_budget import MemoryBudget
-from rules_engine.pipeline.outcome import Outcome, retry_delay, shares
-from rules_engine.pipeline.plan import Plan, due_work, request_of
+from rules_engine.pipeline.outcome import Outcome
+from rules_engine.pipeline.plan import Plan, due_work
 from rules_engine.pipeline.planner import Planner
 from rules_engine.pipeline.record import end_unjudged, record
 from rules_engine.pipeline.runtime import Runtime
@@ -127,37 +129,29 @@ class Worker:
 
     async def _with_tokens(self, call: list[Outcome]) -> tuple[list[Outcome], list[Outcome]]:
         catalog = self._runtime.catalogs.latest
-        asked = {one.evaluation.id: self._tokens.submit(one) for one in call if needs_token(one, catalog)}
+        asked = {
+            outcome.evaluation.id: self._tokens.submit(outcome)
+            for outcome in call
+            if needs_token(outcome, catalog)
+        }
         if not asked:
             return call, []
         refusals = dict(zip(asked, await asyncio.gather(*asked.values()), strict=True))
-        return [one for one in call if not refusals.get(one.evaluation.id)], list(
+        return [outcome for outcome in call if not refusals.get(outcome.evaluation.id)], list(
             filter(None, refusals.values())
         )
 
     async def _ask(self, limiter: Limiter, call: list[Outcome]) -> list[Outcome]:
-        clock = self._runtime.clock
+        requests = [outcome.request for outcome in call if outcome.request]
         try:
-            reply = await self._limiters.ask(limiter, request_of(call))
-            answers = zip(call, reply.answers, shares(reply.usage, len(call)), strict=True)
-            return [one.answered(answer, usage, clock()) for one, answer, usage in answers]
-        except TryLater as error:
-            # They come back together, to share a call again.
-            due = clock() + retry_delay(call[0].evaluation.attempts, error.wait_seconds)
-            return [one.retried(due, str(error)) for one in call]
-        except ConnectionDown as error:
-            reason = f"The connection is paused: {error}"
-            return [
-                one.put_off(one.evaluation.not_before, "connection_paused", reason)._replace(called=True)
-                for one in call
-            ]
-        except BadRequest as error:
-            if len(call) > 1:  # One rule's bad question must not fail the rules that share its call.
-                return [outcome for one in call for outcome in await self._ask(limiter, [one])]
-            return [call[0].failed("bad_request", str(error))._replace(called=True)]
+            attempts = await ask_together(partial(self._limiters.ask, limiter), requests)
+            # One delay for all, so that they come back together and share a call again.
+            now, delay = self._runtime.clock(), retry_delay(call[0].evaluation.attempts, None)
+            return [_after(*pair, now, delay) for pair in zip(call, attempts, strict=True)]
         except Exception as error:
             log.exception("A call to %r failed in an unforeseen way", limiter.stored.connection.name)
-            return [one.failed("internal", f"The call failed ({type(error).__name__}).") for one in call]
+            reason = f"The call failed ({type(error).__name__})."
+            return [outcome.failed("internal", reason) for outcome in call]
 
     async def _record(self, outcomes: Sequence[Outcome]) -> None:
         """A reply has been paid for, so it is held until the database takes it."""
@@ -167,15 +161,31 @@ class Worker:
             except Unavailable:
                 await asyncio.sleep(_STORAGE_RETRY_SECONDS)
             except Exception as error:
-                if any(one.code == "internal" for one in outcomes):
+                if any(outcome.code == "internal" for outcome in outcomes):
                     raise
                 log.exception("A verdict could not be stored")
                 reason = f"The verdict could not be stored ({type(error).__name__})."
                 outcomes = [
-                    Outcome(one.evaluation, one.revision).failed("internal", reason) for one in outcomes
+                    Outcome(outcome.evaluation, outcome.revision).failed("internal", reason)
+                    for outcome in outcomes
                 ]
         return None
 
     async def _write(self, groups: list[Sequence[Outcome]]) -> list[None]:
-        await self._runtime.database.write(record, self._runtime, [one for group in groups for one in group])
+        await self._runtime.database.write(
+            record, self._runtime, [outcome for group in groups for outcome in group]
+        )
         return [None] * len(groups)
+
+
+def _after(outcome: Outcome, attempt: Attempt, now: float, delay: float) -> Outcome:
+    """What an attempt makes of an evaluation. `delay` is the least wait before a retry."""
+    if isinstance(attempt, TryLater):
+        return outcome.retried(now + max(delay, attempt.wait_seconds or 0.0), str(attempt))
+    called = outcome._replace(called=True)
+    if isinstance(attempt, ConnectionDown):
+        reason = f"The connection is paused: {attempt}"
+        return called.put_off(outcome.evaluation.not_before, "connection_paused", reason)
+    if isinstance(attempt, JudgeError):
+        return called.failed("bad_request", str(attempt))
+    return outcome.answered(*attempt, now)

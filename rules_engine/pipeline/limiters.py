@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from rules_engine.errors import Unavailable
 from rules_engine.judges.hosted.failures import LONGEST_WAIT
 from rules_engine.judges.judge import BadRequest, ConnectionDown, Judge, JudgeError, Reply, TryLater
-from rules_engine.judges.providers import model_for, open_judge, probe_request
+from rules_engine.judges.kinds import connection_kind
+from rules_engine.judges.providers import model_for, open_judge
 from rules_engine.pipeline.runtime import Notice, Runtime
 from rules_engine.rules.questions import Request
 from rules_engine.store import configuration
@@ -107,7 +108,7 @@ class Limiters:
         used = (each.model for each in revisions if each.rule.connection_id == connection.id and each.model)
         model = model or model_for(connection, self._runtime.environ) or next(used, "")
         try:
-            reply = await self.try_out(limiter, probe_request(connection, model))
+            reply = await self.try_out(limiter, connection_kind(connection).probe(model))
         except BadRequest:
             await self._store_state(limiter, "", pause=False)
             raise

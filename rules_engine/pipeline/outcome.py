@@ -1,24 +1,24 @@
 """What one attempt at an evaluation came to."""
 
 import logging
-import random
 from collections.abc import Mapping
-from dataclasses import replace
 from types import MappingProxyType
 from typing import NamedTuple
 
+from rules_engine.judges.calls import asks_again
+from rules_engine.judges.calls import retry_delay as retry_delay  # moved
 from rules_engine.judges.judge import Usage
+from rules_engine.judges.kind import Kind
 from rules_engine.rules.questions import Answer, Declined, Request, Unreadable
 from rules_engine.rules.reasons import ErrorCode, ReasonCode, SkipCode, WaitCode
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
-from rules_engine.rules.verdict import Verdict, decide
+from rules_engine.rules.verdict import Verdict
 from rules_engine.store.evaluations import Status
 from rules_engine.store.tables.work import Evaluation
 
 log = logging.getLogger(__name__)
 
-LONGEST_RETRY_SECONDS = 300.0
 #: At the longest interval, a little over a day.
 MAX_ATTEMPTS = 400
 
@@ -28,6 +28,8 @@ class Outcome(NamedTuple):
 
     evaluation: Evaluation
     revision: Revision
+    #: The kind of its judge, once it has a request.
+    kind: Kind | None = None
     #: What the judge is to be asked, its size in bytes, and whether a filter in the prompt shortened it.
     request: Request | None = None
     size: int = 0
@@ -84,37 +86,8 @@ class Outcome(NamedTuple):
             return replied._replace(status="declined", code="declined", reason=answer.reason)
         if isinstance(answer, Unreadable):
             failure = replied.failed("unreadable", answer.reason)
-            return (
-                failure if self.evaluation.unreadable else failure._replace(status="pending", not_before=now)
-            )
-        verdict = decide(answer, self.revision.decision, self.revision.template)
-        if self.truncated:
-            verdict = replace(verdict, truncated=True)
+            again = asks_again(answer, was_unreadable=bool(self.evaluation.unreadable))
+            return failure._replace(status="pending", not_before=now) if again else failure
+        assert self.kind is not None
+        verdict = self.kind.verdict(answer, self.revision, truncated=self.truncated)
         return replied._replace(status="scored", verdict=verdict)
-
-
-def retry_delay(attempts: int, hint: float | None) -> float:
-    """About a second at first, then twice as long each time, and never less than the host asks."""
-    return max(min(2.0**attempts, LONGEST_RETRY_SECONDS) * random.uniform(0.75, 1.25), hint or 0.0)
-
-
-def shares(usage: Usage, count: int) -> list[Usage]:
-    """A shared call's tokens and cost in equal parts, which add up to the whole."""
-    if count == 1:
-        return [usage]
-
-    def part(total: int | None, index: int) -> int | None:
-        return None if total is None else total // count + (index < total % count)
-
-    cost = None if usage.cost_usd is None else usage.cost_usd / count
-    return [
-        Usage(
-            usage.model,
-            usage.latency_ms,
-            part(usage.input_tokens, i),
-            part(usage.output_tokens, i),
-            cost,
-            usage.priced_by,
-        )
-        for i in range(count)
-    ]

@@ -3,20 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import orjson
-
+from rules_engine.judges import kinds
+from rules_engine.judges.calls import MAX_REQUEST_BYTES, share_calls
 from rules_engine.judges.connection import Connection
-from rules_engine.judges.providers import PROVIDERS, model_for
 from rules_engine.pipeline.loading import LoadedTarget, load_targets
 from rules_engine.pipeline.outcome import Outcome
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.pipeline.twins import judged_elsewhere
 from rules_engine.rules.admission import mismatch
 from rules_engine.rules.fields import COLUMNS
-from rules_engine.rules.questions import DecisionRequest, Request
-from rules_engine.rules.render import Rendering, render
+from rules_engine.rules.render import Rendering
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.variables import Subject
 from rules_engine.store import configuration, evaluations
@@ -27,8 +25,6 @@ from rules_engine.store.sql import Tx
 
 PAUSED = "The rule is paused. The evaluation goes on when it is resumed."
 RULE_DELETED = "The rule was deleted."
-#: About two million tokens, which no judge takes.
-MAX_REQUEST_BYTES = 8 * MIB
 _TWIN = "The span {0.span_id} of the trace {0.trace_id} describes the same model call, and is judged instead."
 #: Resuming a rule wakes its work at once.
 _PAUSED_SECONDS = 3600.0
@@ -94,17 +90,10 @@ def plans_of(jobs: Sequence[Job], prepared: Sequence[Outcome], edition: str) -> 
     return [_grouped(by_job.pop(job[:2], []), edition) for job in jobs]
 
 
-def render_for(revision: Revision, subject: Subject, connection: Connection, runtime: Runtime) -> Rendering:
-    decision = PROVIDERS[connection.provider].kind == "decision"
-    return render(revision, subject, decision=decision, default_model=model_for(connection, runtime.environ))
-
-
-def request_of(call: Sequence[Outcome]) -> Request:
-    requests = [outcome.request for outcome in call if outcome.request]
-    if len(requests) == 1:
-        return requests[0]
-    shared = [request for request in requests if isinstance(request, DecisionRequest)]
-    return replace(shared[0], questions=tuple(request.questions[0] for request in shared))
+def render_for(
+    revision: Revision, subject: Subject, connection: Connection, runtime: Runtime
+) -> Rendering:  # moved
+    return kinds.prepare(revision, subject, connection, runtime.environ)
 
 
 def _stopped(outcome: Outcome, catalog: Catalog, now: float) -> Outcome | None:
@@ -127,8 +116,8 @@ def _rendered(
         return outcome.skipped("spans_gone", "Its spans are no longer stored.")
     revision, connection = outcome.revision, catalog.connections[outcome.evaluation.connection_id].connection
     try:
-        rendering = render_for(revision, material.subject, connection, runtime)
-        size = _size(rendering.request) if rendering.request else 0
+        rendering = kinds.prepare(revision, material.subject, connection, runtime.environ)
+        size = rendering.request.size if rendering.request else 0
     except Exception as error:
         return outcome.unread(error)
     # A span that was stamped by a clock far ahead of ours has waited long enough.
@@ -155,6 +144,7 @@ def _rendered(
         )
     dependents = (catalog.rules[rule.id] for rule in catalog.chains.dependents(revision.rule.id))
     return outcome._replace(
+        kind=kinds.kind_of(revision, connection),
         request=rendering.request,
         size=size,
         truncated=rendering.truncated,
@@ -163,16 +153,12 @@ def _rendered(
     )
 
 
-def _size(request: Request) -> int:
-    return len(orjson.dumps(request.state if isinstance(request, DecisionRequest) else request.prompt))
-
-
 def _grouped(outcomes: list[Outcome], edition: str) -> Plan:
-    """Questions for one model about one and the same state share a call."""
-    calls: dict[object, list[Outcome]] = defaultdict(list)
-    for index, outcome in enumerate(outcomes):
-        if isinstance(request := outcome.request, DecisionRequest) and len(outcomes) > 1:
-            calls[request.model, orjson.dumps(request.state, option=orjson.OPT_SORT_KEYS)].append(outcome)
-        elif request:
-            calls[index].append(outcome)
-    return Plan(edition, [outcome for outcome in outcomes if not outcome.request], list(calls.values()))
+    """A job's plan, with the requests that can share a call put together."""
+    requests = {
+        index: (outcome.evaluation.connection_id, outcome.request)
+        for index, outcome in enumerate(outcomes)
+        if outcome.request
+    }
+    calls = [[outcomes[index] for index in call] for call in share_calls(requests)]
+    return Plan(edition, [outcome for outcome in outcomes if not outcome.request], calls)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from rules_engine.pipeline.loading import LoadedTarget, load_targets
 from rules_engine.pipeline.outcome import Outcome
-from rules_engine.rules.render import render
+from rules_engine.rules.render import read_variables
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
 from rules_engine.spans.reading import describe, read
@@ -58,5 +58,5 @@ def _same_call(a: LoadedTarget, b: LoadedTarget, nested: bool) -> bool:
 
 def _rank(row: Evaluation, material: LoadedTarget, revision: Revision) -> tuple[bool, bool, int]:
     """First a span that has the rule's variables, then one that needs no log records, then the older."""
-    lacking = bool(render(revision, material.subject, decision=False, default_model="").missing)
+    lacking = bool(read_variables(revision, revision.prompt, material.subject).missing)
     return lacking, not read(material.spans[0]).has_content, row.id

@@ -1,10 +1,54 @@
-"""What a judge is asked, and what it answers."""
+"""What a judge is asked, and what it answers. A kind of judge may add its own requests and answers."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+import orjson
 
 DecisionType = Literal["noul", "choice", "score"]
+
+_BYTES_PER_TOKEN = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Request(ABC):
+    """What one call asks of a judge. Unless a subclass says otherwise, it shares its call with no other."""
+
+    model: str
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The bytes of the target's text that it carries."""
+
+    @property
+    def answer_count(self) -> int:
+        return 1
+
+    @property
+    def sharing_key(self) -> Hashable | None:
+        """Requests to one connection whose keys are equal share a call. None shares with nothing."""
+        return None
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        """One request for this and others with its sharing key, whose answers come in that order."""
+        raise NotImplementedError
+
+    def likely_tokens(self, sharing: int = 1) -> float:
+        """Its part of the input tokens of a call that `sharing` requests share."""
+        return self.size / _BYTES_PER_TOKEN
+
+
+class Answer:
+    """What a judge says to one request. The judge's kind turns it into a verdict."""
+
+    __slots__ = ()
+
+    def scrubbed(self, scrub: Callable[[str], str]) -> Self:
+        """The answer after `scrub` has taken secrets out of the judge's own words."""
+        return self
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,29 +64,50 @@ class Question:
 
 
 @dataclass(frozen=True, slots=True)
-class DecisionRequest:
+class DecisionRequest(Request):
     """Questions about one state, which a decision judge answers in one call."""
 
-    model: str
     state: Mapping[str, Any]
     questions: tuple[Question, ...]
 
+    @property
+    def size(self) -> int:
+        return len(orjson.dumps(self.state))
+
+    @property
+    def answer_count(self) -> int:
+        return len(self.questions)
+
+    @property
+    def sharing_key(self) -> Hashable:
+        return self.model, orjson.dumps(self.state, option=orjson.OPT_SORT_KEYS)
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        questions = (question for request in (self, *others) for question in request.questions)
+        return replace(self, questions=tuple(questions))
+
+    def likely_tokens(self, sharing: int = 1) -> float:
+        return (self.size / sharing + len(orjson.dumps(self.questions))) / _BYTES_PER_TOKEN
+
 
 @dataclass(frozen=True, slots=True)
-class ChatRequest:
+class ChatRequest(Request):
     """A filled prompt, which already ends with the request for JSON."""
 
-    model: str
     prompt: str
     #: The user's `modelParams` without `model` and `decision`. They override the connection's.
     params: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def size(self) -> int:
+        return len(orjson.dumps(self.prompt))
 
-Request = DecisionRequest | ChatRequest
+    def likely_tokens(self, sharing: int = 1) -> float:
+        return len(self.prompt.encode()) / _BYTES_PER_TOKEN
 
 
 @dataclass(frozen=True, slots=True)
-class DecisionAnswer:
+class DecisionAnswer(Answer):
     """A decision judge's answer to one question, already checked against that question."""
 
     #: P(yes) for a noul, the option for a choice, and the position from 0 to n - 1 for a scale.
@@ -58,23 +123,23 @@ class DecisionAnswer:
 
 
 @dataclass(frozen=True, slots=True)
-class ChatAnswer:
+class ChatAnswer(Answer):
     score: float
     reasoning: str
 
+    def scrubbed(self, scrub: Callable[[str], str]) -> Self:
+        return replace(self, reasoning=scrub(self.reasoning))
+
 
 @dataclass(frozen=True, slots=True)
-class Declined:
+class Declined(Answer):
     """No verdict for this span: a refusal, a content filter, a firewall, or too long a text."""
 
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
-class Unreadable:
+class Unreadable(Answer):
     """The judge replied, but not with an answer that can be used."""
 
     reason: str
-
-
-Answer = DecisionAnswer | ChatAnswer | Declined | Unreadable

@@ -1,21 +1,19 @@
-"""From a rule and its subject to the request that a judge gets."""
+"""Reading a rule's variables from its subject, and what a judge is then asked."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rules_engine.rules.questions import ChatRequest, DecisionRequest, Request
+from rules_engine.rules.prompt import Prompt
+from rules_engine.rules.questions import Request
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.variables import Subject
-
-REPLY_FORMAT = (
-    'Reply with one JSON object and nothing else: {"reasoning": "<a short justification>", '
-    '"score": <a number from 0 to 1>}'
-)
 
 
 @dataclass(frozen=True, slots=True)
 class Rendering:
+    """A rule's variables for one subject, and the request that they make."""
+
     #: The variables that are not blank.
     values: Mapping[str, Any]
     #: Why each required variable has no value.
@@ -30,23 +28,15 @@ class Rendering:
         return " ".join(f"No value for {name}: {why.rstrip('.')}." for name, why in self.missing.items())
 
 
-def render(revision: Revision, subject: Subject, *, decision: bool, default_model: str) -> Rendering:
-    """`decision` says whether the rule's connection is a decision judge."""
-    wording = revision.question if decision else revision.prompt
+def read_variables(revision: Revision, wording: Prompt, subject: Subject) -> Rendering:
+    """The values that a wording and the template's state need, and which are missing. It has no request."""
     shared = revision.template.state
     names = dict.fromkeys((*shared, *wording.variables))
     resolved = ((name, revision.sources[name].value(subject)) for name in names)
     values = {name: value for name, value in resolved if value is not None}
-    if missing := wording.missing(values) + [name for name in shared if shared[name] and name not in values]:
-        return Rendering(values, {name: revision.sources[name].why_missing(subject) for name in missing})
-    model = revision.model or default_model
-    if decision:
-        instructions, named = wording.question(values)
-        state = values if shared else named
-        return Rendering(
-            values, {}, DecisionRequest(model, state, (revision.decision.question(instructions),))
-        )
-    text, truncated = wording.fill(values)
-    return Rendering(
-        values, {}, ChatRequest(model, f"{text}\n\n{REPLY_FORMAT}", revision.chat_params), truncated
-    )
+    missing = wording.missing(values) + [name for name in shared if shared[name] and name not in values]
+    return Rendering(values, {name: revision.sources[name].why_missing(subject) for name in missing})
+
+
+def render(revision: Revision, subject: Subject, *, decision: bool, default_model: str) -> Rendering:  # moved
+    return read_variables(revision, revision.question if decision else revision.prompt, subject)

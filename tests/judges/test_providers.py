@@ -8,13 +8,13 @@ import pytest
 
 from rules_engine.errors import Invalid
 from rules_engine.judges.judge import ConnectionDown
+from rules_engine.judges.kinds import KINDS
 from rules_engine.judges.providers import (
     PROVIDERS,
     check_connection,
     endpoint,
     key_source,
     model_for,
-    probe_request,
 )
 from rules_engine.rules.questions import ChatAnswer, DecisionAnswer
 from tests.fakes import faults
@@ -179,7 +179,7 @@ def test_azures_older_url_keeps_its_version(fake):
 
 @pytest.mark.parametrize("provider", [name for name in PROVIDERS if name != "local"])
 def test_the_probe_gets_an_answer(fake, provider):
-    reply = ask(fake, provider, probe_request(connection(provider), "a-model"))
+    reply = ask(fake, provider, KINDS[provider].probe("a-model"))
     assert isinstance(reply.answers[0], ChatAnswer | DecisionAnswer)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote, unquote_plus
@@ -23,9 +24,8 @@ from rules_engine.judges.judge import (
     Reply,
     TryLater,
     Usage,
-    harmless_request,
 )
-from rules_engine.rules.questions import Answer, ChatAnswer, DecisionRequest, Declined, Request, Unreadable
+from rules_engine.rules.questions import Answer, Declined, Request, Unreadable
 from rules_engine.spans.text import clean_text
 
 _HEADERS = {"content-type": "application/json", "accept": "application/json", "user-agent": "spanjudge"}
@@ -39,7 +39,7 @@ _SHORTEST_IN_PROSE = 12
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class Host:
     """A connection as its provider and the environment complete it."""
 
     url: str = field(repr=False)
@@ -53,22 +53,26 @@ class Target:
 
 
 class RemoteJudge:
-    def __init__(self, connection: Connection, target: Target, wire: Wire) -> None:
-        self._target = target
+    def __init__(
+        self, connection: Connection, host: Host, wire: Wire, harmless: Callable[[str], Request]
+    ) -> None:
+        """`harmless` makes a request, for a model, that no firewall objects to."""
+        self._host = host
+        self._harmless = harmless
         self._wire = wire
         self._pool_size = connection.max_concurrency
         self._headers = {name.lower(): value.strip() for name, value in connection.custom_headers.items()}
-        in_url = [form(value) for _, value in secrets_in(target.url) for form in (str, unquote, unquote_plus)]
-        self._secrets = _spellings([target.key, *self._headers.values(), *in_url])
+        in_url = [form(value) for _, value in secrets_in(host.url) for form in (str, unquote, unquote_plus)]
+        self._secrets = _spellings([host.key, *self._headers.values(), *in_url])
         #: The headers that may carry the key. Once the host has taken one, only that is left.
         self._key_headers = [
-            pair for pair in wire.key_headers(target.key) if target.key and pair[0] not in self._headers
+            pair for pair in wire.key_headers(host.key) if host.key and pair[0] not in self._headers
         ]
         self._cap = ReplyCap(wire.requires_cap)
         self._probes: dict[str, asyncio.Task[Usage]] = {}
-        self._pricer = Pricer(connection, target.url, target.price_vendor)
+        self._pricer = Pricer(connection, host.url, host.price_vendor)
         self._client: httpx.AsyncClient | None = None
-        base = httpx.URL("" if target.obstacle else target.url)
+        base = httpx.URL("" if host.obstacle else host.url)
         path = base.raw_path.partition(b"?")[0].decode("ascii")
         self._url = base.copy_with(path=wire.path(path.rstrip("/")))
 
@@ -76,14 +80,14 @@ class RemoteJudge:
         return self._cap.fitted(self._wire.body(request))
 
     async def ask(self, request: Request) -> Reply:
-        if self._target.obstacle:
-            raise ConnectionDown(self._target.obstacle)
+        if self._host.obstacle:
+            raise ConnectionDown(self._host.obstacle)
         if not request.model:
             raise BadRequest("no model is named. Set modelParams.model, or the connection's defaultModel")
         try:
             return await self._call(request)
         except failures.Forbidden as error:
-            harmless = harmless_request(request.model, decision=isinstance(request, DecisionRequest))
+            harmless = self._harmless(request.model)
             if request == harmless:
                 raise
             return Reply(_for_all(request, error.declined), await self._probe(harmless))
@@ -131,7 +135,7 @@ class RemoteJudge:
             else:
                 break
         assert status is not None
-        outcome = failures.classify(status, response, parsed, self._tidy, self._target.key_remedy)
+        outcome = failures.classify(status, response, parsed, self._tidy, self._host.key_remedy)
         if isinstance(outcome, JudgeError):
             raise outcome
         return Reply(_for_all(request, outcome), Usage(request.model, latency_ms))
@@ -142,7 +146,7 @@ class RemoteJudge:
             self._client = http.make_client(self._pool_size)
         try:
             return await http.post(
-                self._client, self._url, headers, _encode(body), self._target.deadline_seconds
+                self._client, self._url, headers, _encode(body), self._host.deadline_seconds
             )
         except http.NoResponse as error:
             kind = ConnectionDown if isinstance(error, http.NoWay) else TryLater
@@ -170,9 +174,7 @@ class RemoteJudge:
     def _safe(self, answer: Answer) -> Answer:
         if isinstance(answer, Declined | Unreadable):
             return replace(answer, reason=self._tidy(answer.reason))
-        if isinstance(answer, ChatAnswer):
-            return ChatAnswer(answer.score, self._scrub(answer.reasoning))
-        return answer
+        return answer.scrubbed(self._scrub)
 
     def _scrub(self, text: str, shortest: int = _SHORTEST_IN_PROSE) -> str:
         for secret in self._secrets:
@@ -194,7 +196,7 @@ def _spellings(secrets: list[str]) -> list[str]:
 
 
 def _for_all(request: Request, answer: Answer) -> tuple[Answer, ...]:
-    return (answer,) * (len(request.questions) if isinstance(request, DecisionRequest) else 1)
+    return (answer,) * request.answer_count
 
 
 def _encode(body: dict[str, Any]) -> bytes:

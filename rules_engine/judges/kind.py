@@ -1,0 +1,82 @@
+"""The interface of a kind of judge: prepare a request, ask it, decide what the answer means, and price it.
+
+Code outside a kind's own file never tests which kind it has. It asks the kind, or the kind's request.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from rules_engine.judges.connection import Connection
+from rules_engine.judges.judge import Judge
+from rules_engine.judges.provider import Provider
+from rules_engine.rules.prompt import Prompt, parse_prompt
+from rules_engine.rules.questions import Answer, Question, Request
+from rules_engine.rules.render import Rendering
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.template import Template
+from rules_engine.rules.variables import Subject
+from rules_engine.rules.verdict import Verdict
+
+
+class Kind(ABC):
+    #: What the API and the console call it.
+    name: ClassVar[str]
+    #: By the names that connections give as their `provider`.
+    providers: ClassVar[Mapping[str, Provider]] = {}
+    #: Whether its verdicts have a confidence to gate on. Its findings are then the unsure ones.
+    has_confidence: ClassVar[bool] = False
+    #: Whether it is asked as `modelParams.decision` says: yes or no, a choice, or a scale.
+    reads_decision: ClassVar[bool] = False
+    #: The output tokens of a usual call, for estimates.
+    reply_tokens: ClassVar[int] = 0
+
+    @abstractmethod
+    def prepare(self, revision: Revision, subject: Subject, model: str) -> Rendering:
+        """The request for a subject, or the variables that it lacks. Callers use `kinds.prepare`."""
+
+    @abstractmethod
+    def open(self, connection: Connection, environ: Mapping[str, str]) -> Judge:
+        """The judge to ask. It does no I/O: what keeps the connection from working is raised by `ask`."""
+
+    @abstractmethod
+    def probe(self, model: str) -> Request:
+        """A tiny request that shows whether a connection works, and that no firewall objects to."""
+
+    @abstractmethod
+    def decide(self, answer: Any, revision: Revision) -> Verdict:
+        """What an answer of this kind's own type means under a rule. Callers use `verdict`."""
+
+    async def price(
+        self, connection: Connection, environ: Mapping[str, str], model: str, tokens: int, reply_tokens: int
+    ) -> float | None:
+        """The dollars that a call with these input and output tokens would cost. None when not known."""
+        return None
+
+    def verdict(self, answer: Answer, revision: Revision, *, truncated: bool) -> Verdict:
+        """The verdict for an answer. `truncated` says that its request held only part of a value."""
+        verdict = self.decide(answer, revision)
+        return replace(verdict, truncated=True) if truncated else verdict
+
+    def text(self, template: Template) -> str:
+        """The wording of a template that this kind reads, as it was written."""
+        return template.prompt
+
+    def wording(self, revision: Revision) -> Prompt:
+        return parse_prompt(self.text(revision.template))
+
+    def meaning(self, revision: Revision) -> list[object]:
+        """The wording and settings that shape its verdicts. Stored calibrations hold a digest of it."""
+        return [self.text(revision.template)]
+
+    def check(self, revision: Revision) -> None:  # noqa: B027
+        """Raises `Invalid` for a rule that this kind cannot run."""
+
+    def warnings(self, revision: Revision) -> list[str]:
+        """What this kind allows in a rule, but the user probably did not mean."""
+        return []
+
+    def question_warnings(self, question: Question) -> list[str]:
+        """What its judges are known to get wrong about such a question."""
+        return []

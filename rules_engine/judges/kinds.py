@@ -1,0 +1,67 @@
+"""The registered kinds of judge, the way from a rule to its kind, and the one way to a request."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import replace
+
+from rules_engine.errors import Invalid
+from rules_engine.judges.chat.kind import ChatKind
+from rules_engine.judges.connection import Connection
+from rules_engine.judges.decision.kind import DecisionKind
+from rules_engine.judges.kind import Kind
+from rules_engine.judges.local.kind import LocalKind
+from rules_engine.judges.provider import Provider
+from rules_engine.rules.render import Rendering
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.variables import Subject
+
+#: Each provider, and its kind, by the provider's name.
+PROVIDERS: dict[str, Provider] = {}
+KINDS: dict[str, Kind] = {}
+
+
+def register(kind: Kind) -> None:
+    """Lets connections name the kind's providers."""
+    PROVIDERS.update({name: replace(each, kind=kind.name) for name, each in kind.providers.items()})
+    KINDS.update(dict.fromkeys(kind.providers, kind))
+
+
+register(DecisionKind())
+register(ChatKind())
+register(LocalKind())
+
+
+def kind_of(revision: Revision, connection: Connection | None) -> Kind:
+    """The kind that judges for a rule. One with no connection is read as a chat judge would read it."""
+    return connection_kind(connection) if connection else likely_kind(has_confidence=False)
+
+
+def connection_kind(connection: Connection) -> Kind:
+    """The kind of a connection's judge, where there is no rule. An unknown provider is `Invalid`."""
+    if connection.provider not in KINDS:
+        near = difflib.get_close_matches(connection.provider.lower(), PROVIDERS, n=1)
+        guess = f"Did you mean {near[0]}? " if near else ""
+        remedy = f"{guess}Use one of {', '.join(PROVIDERS)}; for a compatible host, add its baseUrl"
+        raise Invalid("provider", f"{connection.provider[:50]!r} is not a provider", remedy)
+    return KINDS[connection.provider]
+
+
+def likely_kind(*, has_confidence: bool) -> Kind:
+    """The kind that probably gave a rule's scores, once its connection is deleted."""
+    return next(kind for kind in KINDS.values() if kind.has_confidence == has_confidence)
+
+
+def provider_of(connection: Connection) -> Provider:
+    return connection_kind(connection).providers[connection.provider]
+
+
+def prepare(
+    revision: Revision, subject: Subject, connection: Connection | None, environ: Mapping[str, str]
+) -> Rendering:
+    """What the rule's judge is asked about a subject.
+
+    Live traffic, backfills, previews and datasets all get their requests here, so this is the place for
+    whatever must hold for all text that goes to a connection.
+    """
+    model = revision.model or (provider_of(connection).model(connection, environ) if connection else "")
+    return kind_of(revision, connection).prepare(revision, subject, model)
