@@ -24,8 +24,8 @@ from rules_engine.server.settings import load_settings
 from rules_engine.store.configuration import StoredConnection
 from rules_engine.store.read_only import read_connections
 from rules_engine.suites.definition import Definition
-from rules_engine.suites.judging import Choice, choose_judge
-from rules_engine.suites.report import Report, Tally, report_of, rows_of
+from rules_engine.suites.judging import ChosenJudge, choose_judge
+from rules_engine.suites.report import Report, RowCounts, report_of, rows_of
 
 _STYLES = {"passing": "bold green", "failing": "bold red", "error": "bold red", "skipped": "bold yellow"}
 _LOG_EVERY_SECONDS = 5.0
@@ -95,13 +95,13 @@ def _prepared(options: Options) -> list[DatasetRun | Report]:
         if isinstance(test, Report):
             entries.append(test)
             continue
-        choice = _choice(options, index, test, connections)
-        for warning in (*test.warnings, *choice.warnings(test)):
+        chosen = _choice(options, index, test, connections)
+        for warning in (*test.warnings, *chosen.warnings(test)):
             _tell(f"Warning: {test.name}: {warning}", "yellow")
-        if choice.connection:
-            entries.append(DatasetRun(test, choice, dataset, os.environ, options.retries))
+        if chosen.connection:
+            entries.append(DatasetRun(test, chosen, dataset, os.environ, options.retries))
         else:
-            entries.append(report_of(test, Tally(rows=dataset.size), choice, os.environ))
+            entries.append(report_of(test, RowCounts(rows=dataset.size), chosen, os.environ))
     if options.junit:
         if options.junit.resolve() in (options.tests.resolve(), options.data.resolve()):
             raise Invalid("--junit", f"{options.junit} is an input", "Name another file.")
@@ -116,7 +116,9 @@ def _connections(database: str | None) -> list[StoredConnection]:
     return read_connections(settings.database, settings.secret_key.get_secret_value())
 
 
-def _choice(options: Options, index: int, test: Definition, connections: list[StoredConnection]) -> Choice:
+def _choice(
+    options: Options, index: int, test: Definition, connections: list[StoredConnection]
+) -> ChosenJudge:
     try:
         return choose_judge(options.connection or test.connection, connections, os.environ)
     except Invalid as error:

@@ -17,8 +17,8 @@ from rules_engine.rules.sampling import draw
 from rules_engine.spans.text import as_text, clean_text
 from rules_engine.suites.criteria import Criterion
 from rules_engine.suites.definition import Definition, Evaluator
-from rules_engine.suites.judging import Choice
-from rules_engine.suites.report import Judgement, Report, Tally, report_of
+from rules_engine.suites.judging import ChosenJudge
+from rules_engine.suites.report import Judgement, Report, RowCounts, report_of
 
 _EXCERPT_CHARACTERS = 160
 _READINGS = 2
@@ -26,21 +26,26 @@ _READINGS = 2
 
 class DatasetRun:
     def __init__(
-        self, test: Definition, choice: Choice, dataset: Dataset, environ: Mapping[str, str], retries: int
+        self,
+        test: Definition,
+        chosen: ChosenJudge,
+        dataset: Dataset,
+        environ: Mapping[str, str],
+        retries: int,
     ) -> None:
-        """For a choice that has a connection."""
-        assert choice.connection is not None
+        """For a chosen that has a connection."""
+        assert chosen.connection is not None
         self.test = test
-        self._choice = choice
-        self._connection = connection = choice.connection
+        self._choice = chosen
+        self._connection = connection = chosen.connection
         self._dataset = dataset
         self._environ = environ
-        self._model = choice.model(test, environ)
+        self._model = chosen.model(test, environ)
         judge = (endpoint(connection, environ), self._model, as_text(connection.default_params))
         #: Each criterion's name in the cache.
         self.questions = [criterion.fingerprint(*judge) for criterion in test.criteria]
         self._cutoff, sampled = _sample(dataset.size, test.evaluator)
-        self.tally = Tally(rows=dataset.size, sampled=sampled)
+        self.tally = RowCounts(rows=dataset.size, sampled=sampled)
         #: The rows that are done, and those of them that were answered from the cache alone.
         self.done = self.reused = 0
         self._variables = test.variables

@@ -16,7 +16,7 @@ MAX_CRITERIA = 5
 MAX_TEXT = 8192
 MAX_LABEL = 50
 
-Kind = Literal["noul", "score"]
+CriterionType = Literal["noul", "score"]
 
 #: `scoring` belongs to Openlayer's chat judge, and stays behind when such a test is converted.
 _KEYS = ("criteria", "name", "key", "kind", "threshold", "passesAbove", "rangeMin", "rangeMax", "scoring")
@@ -32,7 +32,7 @@ class Criterion:
     #: Its name, else its key, else its position.
     label: str
     key: str = ""
-    kind: Kind = "noul"
+    kind: CriterionType = "noul"
     threshold: float = 0.5
     passes_above: bool = True
     lowest: int = 0
@@ -96,7 +96,7 @@ def _parse(fields: Fields, index: int) -> Criterion:
         raise fields.invalid("criteria", error.problem, remedy) from None
     if prompt.has_filters:
         raise fields.invalid("criteria", "uses filters", "The judge gets each value whole: remove them.")
-    kind: Kind = "score" if fields.choice("kind", ("noul", "score")) == "score" else "noul"
+    kind: CriterionType = "score" if fields.choice("kind", ("noul", "score")) == "score" else "noul"
     lowest, highest = fields.whole("rangeMin", 0), fields.whole("rangeMax", 1)
     if kind == "noul" and (lowest, highest) != (0, 1):
         raise fields.invalid("kind", "a noul is 0 or 1, and takes no range", 'Add "kind": "score".')

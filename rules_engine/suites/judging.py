@@ -11,7 +11,7 @@ from rules_engine.rules.spelling import suggest
 from rules_engine.store.configuration import LOST_SECRET, StoredConnection
 from rules_engine.suites.definition import Definition
 
-Source = Literal["named", "default", "environment", "none"]
+JudgeOrigin = Literal["named", "default", "environment", "none"]
 
 #: These stand in where users have made no connection. A server stores one when a test first needs it.
 LOCAL = Connection("0b1d5f0e-6c1a-4d0b-9a52-10ca10000001", "local", "local", max_concurrency=4)
@@ -21,8 +21,8 @@ _NO_KEY = "No key was found. Set TYPESAFE_API_KEY, make a typesafe connection th
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
-    source: Source
+class ChosenJudge:
+    source: JudgeOrigin
     #: Which judge and whose key, or why there is none.
     description: str
     connection: Connection | None = None
@@ -43,7 +43,7 @@ class Choice:
         ]
 
 
-def choose_judge(named: str, stored: Iterable[StoredConnection], environ: Mapping[str, str]) -> Choice:
+def choose_judge(named: str, stored: Iterable[StoredConnection], environ: Mapping[str, str]) -> ChosenJudge:
     """The named connection, the default typesafe one, or the environment's key. A bad name is `Invalid`."""
     connections = list(stored)
     if named:
@@ -52,16 +52,16 @@ def choose_judge(named: str, stored: Iterable[StoredConnection], environ: Mappin
         if one.connection.provider == "typesafe" and one.connection.is_default:
             return _with_key("default", one, environ)
     if key_source(ENVIRONMENT, environ) == "none":
-        return Choice("none", _NO_KEY)
-    return Choice("environment", "The key in TYPESAFE_API_KEY.", ENVIRONMENT)
+        return ChosenJudge("none", _NO_KEY)
+    return ChosenJudge("environment", "The key in TYPESAFE_API_KEY.", ENVIRONMENT)
 
 
-def current_judge(named: str, stored: Iterable[StoredConnection], environ: Mapping[str, str]) -> Choice:
+def current_judge(named: str, stored: Iterable[StoredConnection], environ: Mapping[str, str]) -> ChosenJudge:
     """For a stored test, whose connection may have been deleted or renamed since."""
     try:
         return choose_judge(named, stored, environ)
     except Invalid as error:
-        return Choice("none", f"The test's connection cannot be used: {error.problem}. {error.remedy}")
+        return ChosenJudge("none", f"The test's connection cannot be used: {error.problem}. {error.remedy}")
 
 
 def _find(named: str, connections: list[StoredConnection]) -> StoredConnection:
@@ -79,15 +79,18 @@ def _find(named: str, connections: list[StoredConnection]) -> StoredConnection:
     return found[0]
 
 
-def _with_key(source: Source, stored: StoredConnection, environ: Mapping[str, str]) -> Choice:
+def _with_key(source: JudgeOrigin, stored: StoredConnection, environ: Mapping[str, str]) -> ChosenJudge:
     connection = stored.connection
     subject = f"The {'default ' if source == 'default' else ''}connection {connection.name!r}"
     if connection.provider == "local":
-        return Choice(source, "The local model, which needs no key.", connection)
+        return ChosenJudge(source, "The local model, which needs no key.", connection)
     if stored.secret_lost:
-        return Choice("none", f"{subject} cannot be used. {LOST_SECRET}")
+        return ChosenJudge("none", f"{subject} cannot be used. {LOST_SECRET}")
     key = "stored" if connection.custom_headers else key_source(connection, environ)
     if key == "none" and PROVIDERS[connection.provider].runs(endpoint(connection, environ)):
-        return Choice("none", f"{subject} has no key. Give it one, or set TYPESAFE_API_KEY.")
+        return ChosenJudge("none", f"{subject} has no key. Give it one, or set TYPESAFE_API_KEY.")
     whose = {"stored": "its own key", "environment": "the key in TYPESAFE_API_KEY", "none": "no key"}[key]
-    return Choice(source, f"{subject}, with {whose}.", connection)
+    return ChosenJudge(source, f"{subject}, with {whose}.", connection)
+
+
+Choice = ChosenJudge  # moved

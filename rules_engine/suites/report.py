@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from rules_engine.stats.intervals import Sums, mean_interval, proportion_interval
-from rules_engine.suites.criteria import Criterion, Kind
+from rules_engine.suites.criteria import Criterion, CriterionType
 from rules_engine.suites.definition import Definition, Threshold
-from rules_engine.suites.judging import Choice, Source
+from rules_engine.suites.judging import ChosenJudge, JudgeOrigin
 
 WORST_ROWS = 5
 #: A result that rests on a smaller share of the sampled rows gets a warning.
@@ -44,7 +44,7 @@ class FailingRow(Document):
     excerpt: str = ""
 
 
-class Counts(Document):
+class FateCounts(Document):
     judged: int = 0
     declined: int = 0
     #: A value that a criterion names was missing or blank.
@@ -56,13 +56,13 @@ class Counts(Document):
         setattr(self, fate, getattr(self, fate) + 1)
 
 
-class CriterionCounts(Counts):
+class CriterionCounts(FateCounts):
     passed: int = 0
     #: The failing rows that are furthest from passing.
     worst: list[FailingRow] = Field(default_factory=list)
 
 
-class CriterionTally(CriterionCounts):
+class CriterionSums(CriterionCounts):
     total: float = 0.0
     squares: float = 0.0
 
@@ -79,10 +79,10 @@ class CriterionTally(CriterionCounts):
         self.worst = sorted(rows, key=lambda one: (sign * one.answer, len(one.row), one.row))[:WORST_ROWS]
 
 
-class Tally(Counts):
+class RowCounts(FateCounts):
     """A row counts under each fate that any of its criteria had."""
 
-    criteria: list[CriterionTally] = Field(default_factory=list)
+    criteria: list[CriterionSums] = Field(default_factory=list)
     #: The rows that there were, and those of them that the sample took.
     rows: int = 0
     sampled: int = 0
@@ -92,7 +92,7 @@ class Tally(Counts):
     cost_usd: float | None = None
 
     def add(self, test: Definition, row: str, judgements: Sequence[Judgement], excerpt: str = "") -> None:
-        self.criteria = self.criteria or [CriterionTally() for _ in test.criteria]
+        self.criteria = self.criteria or [CriterionSums() for _ in test.criteria]
         for fate in {one.fate for one in judgements}:
             self.count(fate)
         self.truncated += any(one.truncated for one in judgements)
@@ -114,19 +114,19 @@ class Bounds(Document):
 
 
 class JudgeUsed(Document):
-    source: Source
+    source: JudgeOrigin
     description: str
     model: str = ""
 
     @classmethod
-    def of(cls, choice: Choice, test: Definition, environ: Mapping[str, str]) -> "JudgeUsed":
-        return cls(source=choice.source, description=choice.description, model=choice.model(test, environ))
+    def of(cls, chosen: ChosenJudge, test: Definition, environ: Mapping[str, str]) -> "JudgeUsed":
+        return cls(source=chosen.source, description=chosen.description, model=chosen.model(test, environ))
 
 
 class CriterionReport(CriterionCounts):
     name: str
     key: str
-    kind: Kind
+    kind: CriterionType
 
 
 class ThresholdReport(Document):
@@ -137,7 +137,7 @@ class ThresholdReport(Document):
     holds: bool | None
 
 
-class Report(Counts):
+class Report(FateCounts):
     name: str
     status: Status
     status_message: str
@@ -178,8 +178,8 @@ class Report(Counts):
         return self.model_copy(update={"status": "failing", "status_message": self.coverage_warning})
 
 
-def report_of(test: Definition, tally: Tally, choice: Choice, environ: Mapping[str, str]) -> Report:
-    tallies = tally.criteria or [CriterionTally() for _ in test.criteria]
+def report_of(test: Definition, tally: RowCounts, chosen: ChosenJudge, environ: Mapping[str, str]) -> Report:
+    tallies = tally.criteria or [CriterionSums() for _ in test.criteria]
     measurements, intervals = {}, {}
     for position, (criterion, one) in enumerate(zip(test.criteria, tallies, strict=True)):
         rate = mean = proportion_interval(one.passed, one.judged)
@@ -192,14 +192,14 @@ def report_of(test: Definition, tally: Tally, choice: Choice, environ: Mapping[s
                 measurements[name] = found.value if found is rate else round(found.value, _MEAN_DIGITS)
                 intervals[name] = Bounds(low=found.low, high=found.high)
     status, message = _status(test, tally, measurements)
-    if choice.connection is None and not tally.sampled:
-        message = choice.description
+    if chosen.connection is None and not tally.sampled:
+        message = chosen.description
     least_judged = min(tallies[threshold.position].judged for threshold in test.thresholds)
     report = Report(
         name=test.name,
         status=status,
         status_message=message,
-        **tally.model_dump(include={*Counts.model_fields, "rows", "sampled"}),
+        **tally.model_dump(include={*FateCounts.model_fields, "rows", "sampled"}),
         coverage=least_judged / tally.sampled if measurements else None,
         measurements=measurements,
         intervals=intervals,
@@ -216,17 +216,17 @@ def report_of(test: Definition, tally: Tally, choice: Choice, environ: Mapping[s
             CriterionReport(name=criterion.label, key=criterion.key, kind=criterion.kind, **one.model_dump())
             for criterion, one in zip(test.criteria, tallies, strict=True)
         ],
-        judge=JudgeUsed.of(choice, test, environ),
+        judge=JudgeUsed.of(chosen, test, environ),
         cost_usd=tally.cost_usd,
         notes=_left_out(tally, status),
-        warnings=[*test.warnings, *choice.warnings(test)],
+        warnings=[*test.warnings, *chosen.warnings(test)],
     )
     if report.coverage_warning:
         report.warnings.append(report.coverage_warning)
     return report
 
 
-def _status(test: Definition, tally: Tally, measurements: dict[str, float]) -> tuple[Status, str]:
+def _status(test: Definition, tally: RowCounts, measurements: dict[str, float]) -> tuple[Status, str]:
     if not tally.sampled:
         return "skipped", "The sample took no row." if tally.rows else "There was nothing to judge."
     measured = [threshold for threshold in test.thresholds if threshold.measurement in measurements]
@@ -246,7 +246,7 @@ def _status(test: Definition, tally: Tally, measurements: dict[str, float]) -> t
     return "passing", _comparisons(test, test.thresholds, measurements)
 
 
-def _could_hold(test: Definition, threshold: Threshold, tally: Tally) -> bool:
+def _could_hold(test: Definition, threshold: Threshold, tally: RowCounts) -> bool:
     """Whether any answers for the rows on which the judge failed would meet the threshold."""
     criterion, counts = test.criteria[threshold.position], tally.criteria[threshold.position]
     rows = tally.sampled - counts.declined - counts.skipped if tally.failed else counts.judged
@@ -274,7 +274,7 @@ def rows_of(count: int) -> str:
     return f"{count:,} row{'' if count == 1 else 's'}"
 
 
-def _left_out(tally: Tally, status: Status) -> list[str]:
+def _left_out(tally: RowCounts, status: Status) -> list[str]:
     """Notes on the rows that were not judged whole. An error's own message covers those that failed."""
     found = [
         f"Left out as {fate}: {rows_of(count)}. The first: {tally.reasons[fate]}"
@@ -284,3 +284,6 @@ def _left_out(tally: Tally, status: Status) -> list[str]:
     if tally.truncated:
         found.append(f"The judge saw only part of {rows_of(tally.truncated)}.")
     return found
+
+
+Tally = RowCounts  # moved

@@ -7,8 +7,8 @@ import pytest
 from rules_engine.errors import Invalid
 from rules_engine.offline.tests_file import read_tests
 from rules_engine.suites.definition import Definition, parse_test
-from rules_engine.suites.judging import LOCAL, Choice
-from rules_engine.suites.report import Judgement, Tally, report_of
+from rules_engine.suites.judging import LOCAL, ChosenJudge
+from rules_engine.suites.report import Judgement, RowCounts, report_of
 from tests.suites.documents import document
 
 CRITERIA = "thresholds[0].insightParameters[0].value"
@@ -24,10 +24,10 @@ def scale(lowest, highest, **fields):
 
 
 def report(written, *answers):
-    test, tally = parse_test(written), Tally(rows=len(answers), sampled=len(answers))
+    test, tally = parse_test(written), RowCounts(rows=len(answers), sampled=len(answers))
     for number, answer in enumerate(answers):
         tally.add(test, f"row {number}", [Judgement("declined" if answer is None else "judged", answer)])
-    return report_of(test, tally, Choice("named", "", LOCAL), {})
+    return report_of(test, tally, ChosenJudge("named", "", LOCAL), {})
 
 
 def test_the_example_of_the_docs_is_a_test_without_warnings():
@@ -56,7 +56,7 @@ def test_the_limits_themselves_are_allowed():
         (document(criterion(name="n" * 51)), f"{CRITERIA}[0].name"),
         (document(criterion(key="k" * 51)), f"{CRITERIA}[0].key"),
         (document(criterion(key="k"), criterion(key="k")), f"{CRITERIA}[1].key"),
-        (document(criterion(kind="choice")), f"{CRITERIA}[0].kind"),
+        (document(criterion(kind="chosen")), f"{CRITERIA}[0].kind"),
         (document(criterion(rangeMax=5)), f"{CRITERIA}[0].kind"),
         (document(criterion(passAbove=False)), f"{CRITERIA}[0].passAbove"),
         (document(criterion(passesAbove="false")), f"{CRITERIA}[0].passesAbove"),
