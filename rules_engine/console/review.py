@@ -5,15 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from rules_engine.api.labels import MAX_REVIEWED, LabelOut, NewLabel, create_labels, review
 from rules_engine.console.drawer import render_tab
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import HEADERS, link, redirect
 from rules_engine.errors import Invalid
-from rules_engine.spans.text import as_text
-from rules_engine.store import labels
-from rules_engine.trust.basis import Basis, basis_of
-from rules_engine.trust.labelling import Queue
+from rules_engine.schemas.labels import LabelOut, NewLabel, ReviewQueue
+from rules_engine.trust.labelling import count_labels, create_labels
+from rules_engine.trust.review import MAX_REVIEWED, instructions, next_to_review
 from rules_engine.web.parameters import App
 
 router = APIRouter()
@@ -25,11 +23,9 @@ Skipped = Annotated[int, Query(ge=0)]
 
 @router.get("/evaluators/{rule_id}/review")
 async def review_tab(
-    request: Request, app: App, rule_id: str, queue: Queue = "random", skipped: Skipped = 0
+    request: Request, app: App, rule_id: str, queue: ReviewQueue = "random", skipped: Skipped = 0
 ) -> Response:
-    basis = await app.database.read(basis_of, app.runtime, rule_id)
-    found = await review(app, rule_id, queue, skipped + _BATCH)
-    wording = basis.revision.question if basis.decides else basis.revision.prompt
+    found = await next_to_review(app, rule_id, queue, skipped + _BATCH)
     return await render_tab(
         request,
         rule_id,
@@ -37,17 +33,16 @@ async def review_tab(
         queue=queue,
         skipped=min(skipped, len(found.data), MAX_REVIEWED),
         targets=found.data[skipped:],
-        labelled=await app.database.read(labels.total, rule_id, random=queue == "random"),
-        question=wording.question(dict.fromkeys(set(wording.variables) - wording.optional, ""))[0],
-        passing=_passing(basis),
+        labelled=await count_labels(app, rule_id, random=queue == "random"),
+        asked=await instructions(app, rule_id),
     )
 
 
 @router.post("/evaluators/{rule_id}/review")
 async def label_target(
-    request: Request, app: App, rule_id: str, queue: Queue = "random", skipped: Skipped = 0
+    request: Request, app: App, rule_id: str, queue: ReviewQueue = "random", skipped: Skipped = 0
 ) -> Response:
-    """The page's script asks for plain text, and stays where it is."""
+    """Stores a label, and tells what the judge said: as plain text, if the page's script asks for that."""
     form = await Form.posted(request)
     if form.text("passed") not in ("pass", "fail"):
         raise Invalid("passed", "is neither pass nor fail")
@@ -66,24 +61,8 @@ async def label_target(
     )
 
 
-def _passing(basis: Basis) -> str:
-    template, decision = basis.revision.template, basis.revision.decision
-    if not basis.decides:
-        side = "of 0.5 or more" if template.higher_is_better else "under 0.5"
-        return f"It passes if it deserves a score {side}."
-    if decision.type == "noul":
-        answer = "yes" if template.higher_is_better else "no"
-        meaning = decision.options.get("true" if template.higher_is_better else "false")
-        return f"It passes if the answer is {answer}" + (f": {as_text(meaning)}" if meaning else ".")
-    if decision.type == "choice":
-        passing = f"It passes if the answer is “{template.clean_value}”. " if template.clean_value else ""
-        return f"{passing}The options: {', '.join(decision.options)}."
-    middle = len(decision.levels) // 2
-    levels = decision.levels[middle:] if template.higher_is_better else decision.levels[:middle]
-    return "It passes at these levels: " + ", ".join(f"“{as_text(level)}”" for level in levels) + "."
-
-
 def _comparison(label: LabelOut) -> str:
+    """A label beside the judge's answer, in words."""
     said, judge = f"You said {'pass' if label.passed else 'fail'}.", label.judge
     if label.outdated:
         return f"{said} The {label.scope} has gone on since it was shown, so it will be drawn anew."

@@ -26,7 +26,7 @@ def outdated(rule_ids: Iterable[str]) -> ColumnElement[bool]:
 
 
 def put(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Each row has the same columns. One that they leave out keeps its value."""
+    """Adds or replaces labels. The rows have the same columns, and one that they lack keeps its value."""
     upsert(tx, LABELS, rows)
 
 
@@ -49,7 +49,7 @@ def standing(tx: Tx, rule_id: str, limit: int, *, random: bool, since: float) ->
 
 
 def page(tx: Tx, rule_id: str, limit: int, offset: int = 0, *, random: bool | None = None) -> list[Label]:
-    """Newest first."""
+    """A page of the rule's labels, newest first."""
     return fetch(tx, Label, _newest_first(rule_id, random).limit(limit).offset(offset))
 
 
@@ -58,9 +58,9 @@ def total(tx: Tx, rule_id: str, *, random: bool | None = None) -> int:
 
 
 def remove(tx: Tx, rule_id: str, target: str | None) -> int:
-    """With no target, all of the rule's. Returns how many went."""
-    one = [] if target is None else [_L.target == target]
-    return tx.execute(delete(LABELS).where(_L.rule_id == rule_id, *one)).rowcount
+    """Deletes a target's label or, with no target, all of the rule's. Returns how many went."""
+    only = [] if target is None else [_L.target == target]
+    return tx.execute(delete(LABELS).where(_L.rule_id == rule_id, *only)).rowcount
 
 
 def _newest_first(rule_id: str, random: bool | None) -> Select[Any]:

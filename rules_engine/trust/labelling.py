@@ -1,70 +1,73 @@
-"""Taking labels in, and choosing the targets that a person labels next."""
+"""Storing, listing and deleting labels."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
-from rules_engine.errors import Invalid
+from rules_engine.errors import Invalid, NotFound
 from rules_engine.insights.preview import target_of
-from rules_engine.insights.verdicts import chain_verdicts
-from rules_engine.pipeline.loading import load_target
+from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
-from rules_engine.rules.render import render
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target, stored_session_id
-from rules_engine.stats.periods import steer
-from rules_engine.store import evaluations, judged, labels, settling, spans
-from rules_engine.store.sql import Tx, chunks
-from rules_engine.trust.basis import Basis, labelled_scores
-from rules_engine.trust.periods import draws_of, periods_of
+from rules_engine.schemas.base import Listed, Page, Paged, moment
+from rules_engine.schemas.evaluations import target_fields
+from rules_engine.schemas.labels import JudgeSaid, LabelOut, NewLabel
+from rules_engine.store import evaluations, judged, labels, spans
+from rules_engine.store.sql import Tx
+from rules_engine.store.tables.results import Label, Score
+from rules_engine.trust.review import oldest_drawable as oldest_drawable  # moved
 
-Queue = Literal["random", "undecided"]
-
-#: The undecided targets are sought among this many of the rule's newest evaluations.
-UNDECIDED_AMONG = 10_000
-#: Drawn beyond the limit, to stand in for targets whose spans have expired.
-_SPARE = 20
+#: A trace's session is sought among this many of its spans.
 _SESSION_SPANS = 200
-#: A person reads a conversation in its order, whatever the order of the question's variables.
-_READ_AT = {"history": 1, "input": 1, "query": 2, "tool_calls": 3, "generation": 4, "output": 4}
 
 
-@dataclass(frozen=True, slots=True)
-class Given:
-    """A label as its author wrote it."""
+async def create_labels(pipeline: Pipeline, new: Sequence[NewLabel]) -> Listed[LabelOut]:
+    """Stores all of the labels or, if one cannot be kept, none."""
+    targets = await pipeline.database.read(_find_targets, pipeline.runtime, new)
+    await pipeline.database.write(_save, new, targets, pipeline.runtime.clock())
 
-    rule_id: str
-    trace_id: str
-    span_id: str
-    session_id: str
-    passed: bool
-    #: Its answer as a random draw. None if it was not drawn.
-    random_passed: bool | None
-    #: The round that its author was shown. None for the one that has the score.
-    round: int | None = None
+    def read(tx: Tx) -> Listed[LabelOut]:
+        found = labels.of_targets(tx, {target.key for target in targets})
+        stored = {(label.rule_id, label.target): label for label in found}
+        keys = dict.fromkeys((label.rule_id, target.key) for label, target in zip(new, targets, strict=True))
+        return Listed(data=_labels_out(tx, [stored[key] for key in keys if key in stored]))
 
-    @property
-    def random(self) -> bool:
-        return self.random_passed is not None
+    return await pipeline.database.read(read)
 
 
-@dataclass(frozen=True, slots=True)
-class ToReview:
-    """It holds nothing of any judge's answer."""
+async def list_labels(
+    pipeline: Pipeline, rule_id: str, page: Page, *, random: bool | None
+) -> Paged[LabelOut]:
+    """A page of a rule's labels, newest first."""
 
-    target: Target
-    #: What the judge was shown, by variable.
-    values: Mapping[str, Any]
-    #: The round that was scored. None for a span, which has only one, and for a target with no score.
-    round: int | None
+    def read(tx: Tx) -> Paged[LabelOut]:
+        found = labels.page(tx, rule_id, page.limit, page.offset, random=random)
+        return Paged(data=_labels_out(tx, found), meta=page.meta(labels.total(tx, rule_id, random=random)))
+
+    return await pipeline.database.read(read)
 
 
-def find_targets(tx: Tx, runtime: Runtime, given: Sequence[Given]) -> list[Target]:
+async def count_labels(pipeline: Pipeline, rule_id: str, *, random: bool) -> int:
+    return await pipeline.database.read(labels.total, rule_id, random=random)
+
+
+async def delete_labels(
+    pipeline: Pipeline, rule_id: str, trace_id: str, span_id: str, session_id: str, *, every: bool = False
+) -> None:
+    """Deletes the label of the target with these ids or, with `every` and no ids, all of the rule's."""
+    if every == bool(trace_id or span_id or session_id):
+        raise Invalid("", "Name one target by its ids, or give all=true, but not both")
+    target = Target("session" if session_id else "span", trace_id, span_id, stored_session_id(session_id))
+    if not await pipeline.database.write(labels.remove, rule_id, None if every else target.key) and not every:
+        raise NotFound("The rule has no label with those ids.")
+
+
+def _find_targets(tx: Tx, runtime: Runtime, new: Sequence[NewLabel]) -> list[Target]:
     """What each label is about. Raises `Invalid`, under the label's position, for one that cannot be kept."""
     rules = runtime.catalogs.load(tx).rules
     targets = []
-    for at, label in enumerate(given):
+    for at, label in enumerate(new):
         if label.rule_id not in rules:
             raise Invalid(f"[{at}].ruleId", f"there is no rule {label.rule_id!r}", "Give the id of a rule.")
         targets.append(_target(tx, rules[label.rule_id], label, at))
@@ -72,7 +75,7 @@ def find_targets(tx: Tx, runtime: Runtime, given: Sequence[Given]) -> list[Targe
     known = {row.target: row.trace_id for row in rows}
     last_round = {row.target: row.round for row in sorted(rows, key=lambda row: row.round)}
     answers: dict[tuple[str, str, bool], bool] = {}
-    for at, (label, target) in enumerate(zip(given, targets, strict=True)):
+    for at, (label, target) in enumerate(zip(new, targets, strict=True)):
         if answers.setdefault((label.rule_id, target.key, label.random), label.passed) != label.passed:
             problem = f"an earlier label in the list says the opposite of the same {target.scope}"
             raise Invalid(f"[{at}].passed", problem, "Keep one of the two.")
@@ -88,110 +91,77 @@ def find_targets(tx: Tx, runtime: Runtime, given: Sequence[Given]) -> list[Targe
     return targets
 
 
-def save(tx: Tx, given: Sequence[Given], targets: Sequence[Target], now: float) -> None:
-    """Each replaces its target's earlier label, unless that one is about a later round.
+def _save(tx: Tx, new: Sequence[NewLabel], targets: Sequence[Target], now: float) -> None:
+    """Stores each label in place of its target's earlier one, unless that one is about a later round.
 
     The answer of a draw is replaced only by another, and goes when its round does.
     """
-    for rule_id in sorted({label.rule_id for label in given}):
-        own = [(label, to) for label, to in zip(given, targets, strict=True) if label.rule_id == rule_id]
+    for rule_id in sorted({label.rule_id for label in new}):
+        own = [(label, to) for label, to in zip(new, targets, strict=True) if label.rule_id == rule_id]
         keys = {target.key for _, target in own}
         rounds = judged.scored_rounds(tx, rule_id, keys)
         standing = {label.target for label in labels.standing_on(tx, keys, [rule_id])}
         stored = {label.target for label in labels.of_targets(tx, keys) if label.rule_id == rule_id}
-        kinds: dict[bool, dict[str, dict[str, Any]]] = defaultdict(dict)
+        by_random: dict[bool, dict[str, dict[str, Any]]] = defaultdict(dict)
         for label, target in own:
             round = rounds.get(target.key) if label.round is None else label.round
             if target.key in standing and (round or 0) < rounds.get(target.key, 0):
                 continue
             row = {"rule_id": rule_id, "target": target.key, "trace_id": target.trace_id, "round": round}
-            drawn = {"random_passed": label.random_passed} if label.random else {}
-            kinds[label.random][target.key] = {**row, **drawn, "passed": label.passed, "created_at": now}
+            answer = label.passed if label.random_passed is None else label.random_passed
+            drawn = {"random_passed": answer} if label.random else {}
+            by_random[label.random][target.key] = {**row, **drawn, "passed": label.passed, "created_at": now}
         for key in stored - standing:
             labels.remove(tx, rule_id, key)
         for random in (True, False):
-            labels.put(tx, list(kinds[random].values()))
+            labels.put(tx, list(by_random[random].values()))
 
 
-def to_review(tx: Tx, runtime: Runtime, basis: Basis, queue: Queue, limit: int) -> list[ToReview]:
-    """The same targets come back until they are labelled, so that reloading cannot pick easier ones."""
-    revision = basis.revision
-    targets = (_drawn if queue == "random" else _undecided)(tx, runtime, basis, limit + _SPARE)
-    rounds: dict[str, int] = {}
-    if revision.rule.scope != "span":
-        targets = _at_rest(tx, revision.rule.id, targets)
-        rounds = judged.scored_rounds(tx, revision.rule.id, [target.key for target in targets])
-    found: list[ToReview] = []
-    while targets and len(found) < limit:
-        some, targets = targets[: limit - len(found)], targets[limit - len(found) :]
-        for target in some:
-            if one := load_target(tx, target, documents=revision.reads_documents):
-                values = render(revision, one.subject, decision=basis.decides, default_model="").values
-                order = sorted(values, key=lambda name: _READ_AT.get(revision.sources[name].field, 0))
-                found.append(ToReview(target, {name: values[name] for name in order}, rounds.get(target.key)))
-    return found
-
-
-def _at_rest(tx: Tx, rule_id: str, targets: Sequence[Target]) -> list[Target]:
-    """Without those whose next round is on its way: a person would see turns that the judge has not."""
-    keys = [target.key for target in targets]
-    moving = {row.target for row in settling.of_targets(tx, keys) if row.rule_id == rule_id}
-    rows = evaluations.of_targets(tx, keys)
-    moving |= {row.target for row in rows if row.rule_id == rule_id and row.status == "pending"}
-    return [target for target in targets if target.key not in moving]
-
-
-def oldest_drawable(runtime: Runtime) -> float:
-    """Spans from before this time are gone, or kept because they have a label, which is no fair draw."""
-    kept = runtime.options.span_retention_seconds
-    return runtime.clock() - kept if kept else 0.0
-
-
-def _drawn(tx: Tx, runtime: Runtime, basis: Basis, limit: int) -> list[Target]:
-    """A uniform draw within each period, with the periods that are short of labels first."""
-    population = replace(basis.population, since=max(basis.population.since, oldest_drawable(runtime)))
-    drawn = draws_of(labelled_scores(tx, replace(basis, population=population), random=True))
-    periods = periods_of(judged.sample(tx, population)[0], drawn) if drawn else []
-    if len(periods) > 1:
-        parts = (population.written(period.after, period.until) for period in periods)
-        scores = steer(periods, [judged.next_drawn(tx, part, limit) for part in parts])[:limit]
-    else:
-        scores = judged.next_drawn(tx, population, limit)
-    return [Target.of(score.target, score.trace_id) for score in scores]
-
-
-def _undecided(tx: Tx, runtime: Runtime, basis: Basis, limit: int) -> list[Target]:
-    catalog, rule_id = runtime.catalogs.load(tx), basis.revision.rule.id
-    found: dict[str, Target] = {}
-    for rows in chunks(judged.findings(tx, rule_id, UNDECIDED_AMONG)):
-        verdicts = chain_verdicts(tx, catalog, rule_id, rows)
-        found |= {one.target.key: one.target for one in verdicts if one.passed is None and not one.pending}
-        if len(found) >= limit:
-            break
-    return list(found.values())[:limit]
-
-
-def _target(tx: Tx, revision: Revision, label: Given, at: int) -> Target:
-    scope = revision.rule.scope
+def _target(tx: Tx, revision: Revision, label: NewLabel, at: int) -> Target:
+    """The target of the rule's scope that a label names. `at` is the label's position, for errors."""
+    scope, trace_id, span_id = revision.rule.scope, label.trace_id or "", label.span_id or ""
     if scope == "session" and label.session_id:
-        return Target("session", label.trace_id, session_id=stored_session_id(label.session_id))
-    needed = [("traceId", label.trace_id, 32), *([("spanId", label.span_id, 16)] if scope == "span" else [])]
+        return Target("session", trace_id, session_id=stored_session_id(label.session_id))
+    needed = [("traceId", trace_id, 32), *([("spanId", span_id, 16)] if scope == "span" else [])]
     for field, written, digits in needed:
         if len(written) != digits or written.strip("0123456789abcdef"):
             problem = f"{written!r} is not {digits} hexadecimal digits" if written else "is required"
             raise Invalid(f"[{at}].{field}", problem, f"The rule judges {scope}s: name one by its ids.")
     if scope != "session":
-        return Target(scope, label.trace_id, label.span_id if scope == "span" else "")
-    in_trace = spans.of_trace(tx, label.trace_id, _SESSION_SPANS)
-    if session := next(filter(None, (target_of(revision, one.span) for one in in_trace)), None):
+        return Target(scope, trace_id, span_id if scope == "span" else "")
+    in_trace = spans.of_trace(tx, trace_id, _SESSION_SPANS)
+    if session := next(filter(None, (target_of(revision, stored.span) for stored in in_trace)), None):
         return session
     raise Invalid(f"[{at}].sessionId", "is required, since no stored span of the trace names a session")
 
 
 def _stored_trace(tx: Tx, target: Target) -> str | None:
-    """For a target that no rule has evaluated: a backfill may yet."""
+    """The id of a stored trace of the target, if it has one. A backfill may yet judge such a target."""
     if target.scope == "session":
         return next(iter(spans.traces_of_session(tx, target.session_id, most=1)), None)
     if target.scope == "trace":
         return target.trace_id if any(spans.of_trace(tx, target.trace_id, 1)) else None
     return target.trace_id if spans.by_ids(tx, [(target.trace_id, target.span_id)]) else None
+
+
+def _labels_out(tx: Tx, found: Sequence[Label]) -> list[LabelOut]:
+    """Converts labels, each with what the judge said."""
+    scores: dict[str, dict[str, Score]] = {}
+    standing: dict[str, set[str]] = {}
+    for rule_id in {label.rule_id for label in found}:
+        keys = [label.target for label in found if label.rule_id == rule_id]
+        standing[rule_id] = {label.target for label in labels.standing_on(tx, keys, [rule_id])}
+        scores[rule_id] = judged.of_targets(tx, rule_id, standing[rule_id])
+    described = []
+    for label in found:
+        score = scores[label.rule_id].get(label.target)
+        fields = {
+            **target_fields(Target.of(label.target, label.trace_id)),
+            **{name: getattr(label, name) for name in ("rule_id", "passed", "random_passed", "round")},
+            "outdated": label.target not in standing[label.rule_id],
+            "random": label.random_passed is not None,
+            "judge": score and JudgeSaid.model_validate(score, from_attributes=True),
+            "created_at": moment(label.created_at),
+        }
+        described.append(LabelOut.model_validate(fields))
+    return described

@@ -1,0 +1,145 @@
+"""Choosing the targets that a person labels next, and saying what they are asked."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from rules_engine.insights.verdicts import chain_verdicts
+from rules_engine.judges.kind import Kind
+from rules_engine.judges.kinds import likely_kind
+from rules_engine.pipeline.loading import load_target
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.rules.render import read_variables
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.target import Target
+from rules_engine.schemas.evaluations import target_fields
+from rules_engine.schemas.labels import Review, ReviewItem, ReviewQueue
+from rules_engine.spans.text import as_text
+from rules_engine.stats.periods import steer
+from rules_engine.store import evaluations, judged, settling
+from rules_engine.store.sql import Tx, chunks
+from rules_engine.trust.basis import Basis, basis_of, labelled_scores
+from rules_engine.trust.periods import draws_of, periods_of
+
+#: One request gives at most this many targets.
+MAX_REVIEWED = 100
+#: The undecided targets are sought among this many of the rule's newest evaluations.
+UNDECIDED_AMONG = 10_000
+#: Drawn beyond the limit, to stand in for targets whose spans have expired.
+_SPARE = 20
+#: A person reads a conversation in its order, whatever the order of the question's variables.
+_READ_AT = {"history": 1, "input": 1, "query": 2, "tool_calls": 3, "generation": 4, "output": 4}
+
+
+@dataclass(frozen=True, slots=True)
+class Instructions:
+    """What a person is asked about each of a rule's targets."""
+
+    question: str
+    #: Which answers pass, as a sentence.
+    passing: str
+
+
+async def next_to_review(pipeline: Pipeline, rule_id: str, queue: ReviewQueue, limit: int) -> Review:
+    """The next targets of a queue, with what the judge saw of each.
+
+    The same targets come back until they are labelled, so that reloading cannot pick easier ones.
+    """
+    runtime, limit = pipeline.runtime, min(limit, MAX_REVIEWED)
+
+    def read(tx: Tx) -> Review:
+        basis = basis_of(tx, runtime, rule_id)
+        targets = (_drawn if queue == "random" else _undecided)(tx, runtime, basis, limit + _SPARE)
+        items = _items(tx, basis, targets, random=queue == "random")
+        return Review(queue=queue, data=list(islice(items, limit)))
+
+    return await pipeline.database.read(read)
+
+
+async def instructions(pipeline: Pipeline, rule_id: str) -> Instructions:
+    basis = await pipeline.database.read(basis_of, pipeline.runtime, rule_id)
+    wording = likely_kind(has_confidence=basis.decides).wording(basis.revision)
+    question, _ = wording.question(dict.fromkeys(set(wording.variables) - wording.optional, ""))
+    return Instructions(question, _passing(basis.revision, likely_kind(has_confidence=basis.decides)))
+
+
+def _items(tx: Tx, basis: Basis, targets: Sequence[Target], *, random: bool) -> Iterator[ReviewItem]:
+    """Loads the targets one by one, and leaves out those whose spans are gone."""
+    revision, rule_id = basis.revision, basis.revision.rule.id
+    rounds: dict[str, int] = {}
+    if revision.rule.scope != "span":
+        targets = _at_rest(tx, rule_id, targets)
+        rounds = judged.scored_rounds(tx, rule_id, [target.key for target in targets])
+    for target in targets:
+        if (
+            values := judged_values(tx, revision, likely_kind(has_confidence=basis.decides), target)
+        ) is not None:
+            ids, shown_round = target_fields(target), rounds.get(target.key)
+            yield ReviewItem(rule_id=rule_id, random=random, values=values, round=shown_round, **ids)
+
+
+def judged_values(tx: Tx, revision: Revision, kind: Kind, target: Target) -> dict[str, Any] | None:
+    """What the rule's judge is shown of a target, in the order for reading. None once its spans are gone."""
+    if not (loaded := load_target(tx, target, documents=revision.reads_documents)):
+        return None
+    values = read_variables(revision, kind.wording(revision), loaded.subject).values
+    order = sorted(values, key=lambda name: _READ_AT.get(revision.sources[name].field, 0))
+    return {name: values[name] for name in order}
+
+
+def _at_rest(tx: Tx, rule_id: str, targets: Sequence[Target]) -> list[Target]:
+    """Without those whose next round is on its way: a person would see turns that the judge has not."""
+    keys = [target.key for target in targets]
+    moving = {row.target for row in settling.of_targets(tx, keys) if row.rule_id == rule_id}
+    rows = evaluations.of_targets(tx, keys)
+    moving |= {row.target for row in rows if row.rule_id == rule_id and row.status == "pending"}
+    return [target for target in targets if target.key not in moving]
+
+
+def oldest_drawable(runtime: Runtime) -> float:
+    """Spans from before this time are gone, or kept because they have a label, which is no fair draw."""
+    kept = runtime.options.span_retention_seconds
+    return runtime.clock() - kept if kept else 0.0
+
+
+def _drawn(tx: Tx, runtime: Runtime, basis: Basis, limit: int) -> list[Target]:
+    """A uniform draw within each period, with the periods that are short of labels first."""
+    population = replace(basis.population, since=max(basis.population.since, oldest_drawable(runtime)))
+    drawn = draws_of(labelled_scores(tx, replace(basis, population=population), random=True))
+    periods = periods_of(judged.sample(tx, population)[0], drawn) if drawn else []
+    if len(periods) > 1:
+        parts = (population.written(period.after, period.until) for period in periods)
+        scores = steer(periods, [judged.next_drawn(tx, part, limit) for part in parts])[:limit]
+    else:
+        scores = judged.next_drawn(tx, population, limit)
+    return [Target.of(score.target, score.trace_id) for score in scores]
+
+
+def _undecided(tx: Tx, runtime: Runtime, basis: Basis, limit: int) -> list[Target]:
+    catalog, rule_id = runtime.catalogs.load(tx), basis.revision.rule.id
+    found: dict[str, Target] = {}
+    for rows in chunks(judged.findings(tx, rule_id, UNDECIDED_AMONG)):
+        verdicts = chain_verdicts(tx, catalog, rule_id, rows)
+        found |= {v.target.key: v.target for v in verdicts if v.passed is None and not v.pending}
+        if len(found) >= limit:
+            break
+    return list(found.values())[:limit]
+
+
+def _passing(revision: Revision, kind: Kind) -> str:
+    template, decision = revision.template, revision.decision
+    if not kind.reads_decision:
+        side = "of 0.5 or more" if template.higher_is_better else "under 0.5"
+        return f"It passes if it deserves a score {side}."
+    if decision.type == "noul":
+        answer = "yes" if template.higher_is_better else "no"
+        meaning = decision.options.get("true" if template.higher_is_better else "false")
+        return f"It passes if the answer is {answer}" + (f": {as_text(meaning)}" if meaning else ".")
+    if decision.type == "choice":
+        passing = f"It passes if the answer is “{template.clean_value}”. " if template.clean_value else ""
+        return f"{passing}The options: {', '.join(decision.options)}."
+    middle = len(decision.levels) // 2
+    levels = decision.levels[middle:] if template.higher_is_better else decision.levels[:middle]
+    return "It passes at these levels: " + ", ".join(f"“{as_text(level)}”" for level in levels) + "."
