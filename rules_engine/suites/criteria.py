@@ -3,20 +3,19 @@
 import hashlib
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import orjson
 
 from rules_engine.errors import Invalid
 from rules_engine.rules.decision import MAX_LEVELS, Decision
 from rules_engine.rules.prompt import Prompt, parse_prompt
+from rules_engine.schemas.reports import CriterionType
 from rules_engine.suites.fields import Fields
 
 MAX_CRITERIA = 5
 MAX_TEXT = 8192
 MAX_LABEL = 50
-
-CriterionType = Literal["noul", "score"]
 
 #: `scoring` belongs to Openlayer's chat judge, and stays behind when such a test is converted.
 _KEYS = ("criteria", "name", "key", "kind", "threshold", "passesAbove", "rangeMin", "rangeMax", "scoring")
@@ -26,7 +25,7 @@ _SCORES = {"true": "The score is 1", "false": "The score is 0"}
 
 @dataclass(frozen=True, slots=True)
 class Criterion:
-    """An answer, here, is the probability of a 1 or a point on the scale."""
+    """One question about each row. An answer, here, is the probability of a 1 or a point on the scale."""
 
     text: str
     #: Its name, else its key, else its position.
@@ -51,7 +50,7 @@ class Criterion:
         return Decision("score", levels=tuple(f"{n} {scale}" for n in range(self.lowest, self.highest + 1)))
 
     def fingerprint(self, *judge: object) -> str:
-        """Of all that shapes an answer. A name, a position and a threshold do not."""
+        """A digest of all that shapes an answer. A name, a position and a threshold do not."""
         asked = (self.text, self.kind, self.lowest, self.highest, judge)
         return hashlib.blake2b(orjson.dumps(asked), digest_size=16).hexdigest()
 

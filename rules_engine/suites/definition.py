@@ -52,11 +52,15 @@ class Threshold:
 
     @property
     def position(self) -> int:
-        """Of its criterion."""
+        """The position of its criterion."""
         return int(self.measurement[len("criteria")])
 
     def holds(self, measured: float) -> bool:
         return OPERATORS[self.operator](measured, self.value)
+
+    def holds_in(self, measurements: Mapping[str, float]) -> bool | None:
+        """None when its measurement is not among them."""
+        return self.holds(measurements[self.measurement]) if self.measurement in measurements else None
 
     def __str__(self) -> str:
         return f"{self.measurement} {self.operator} {self.value:g}"
@@ -90,11 +94,13 @@ class Definition:
     @property
     def variables(self) -> tuple[str, ...]:
         """The placeholders of all its criteria."""
-        return tuple(dict.fromkeys(name for one in self.criteria for name in one.prompt.variables))
+        return tuple(
+            dict.fromkeys(name for criterion in self.criteria for name in criterion.prompt.variables)
+        )
 
 
 def mode_of(document: Mapping[str, Any], default: str) -> str:
-    """Openlayer's files give the mode, and its REST bodies only imply it."""
+    """Development or monitoring. Openlayer's files give the mode, and its REST bodies only imply it."""
     if stated := Fields(document, "").choice("mode", ("development", "monitoring")):
         return stated
     if document.get("usesProductionData"):
@@ -105,17 +111,17 @@ def mode_of(document: Mapping[str, Any], default: str) -> str:
 
 
 def is_jev_test(document: Mapping[str, Any]) -> bool:
-    """Any sign will do, so that a mistake in such a test is reported and not passed over."""
+    """Whether a test is for a decision judge. Any sign will do, so that a mistake in one is reported."""
     thresholds = _objects(document.get("thresholds"))
-    parameters = [one for threshold in thresholds for one in _objects(threshold.get("insightParameters"))]
-    if any(one.get("name") == _EVALUATOR for one in parameters):
+    parameters = [item for threshold in thresholds for item in _objects(threshold.get("insightParameters"))]
+    if any(parameter.get("name") == _EVALUATOR for parameter in parameters):
         return True
-    measured = any(_MEASUREMENT.fullmatch(str(one.get("measurement"))) for one in thresholds)
+    measured = any(_MEASUREMENT.fullmatch(str(entry.get("measurement"))) for entry in thresholds)
     return document.get("subtype") != _CHAT_JUDGE and (measured or any(map(_holds_criteria, parameters)))
 
 
 def parse_test(document: Mapping[str, Any]) -> Definition:
-    """Raises `Invalid`, with the path of the field."""
+    """Reads a test object. Raises `Invalid`, with the path of the field."""
     fields = Fields(document, "")
     if not (name := fields.text("name", 200)):
         raise Invalid("name", "is required", "Give the test a name.")
@@ -128,11 +134,11 @@ def parse_test(document: Mapping[str, Any]) -> Definition:
         raise Invalid("subpopulationFilters", "is not supported", remedy)
     entries = [Fields(entry, f"thresholds[{index}]") for index, entry in enumerate(written)]
     parameters = [parameter for entry in entries for parameter in _parameters(entry)]
-    criteria = _agreed([one for one in parameters if _holds_criteria(one.written)], parse_criteria)
+    criteria = _agreed([each for each in parameters if _holds_criteria(each.written)], parse_criteria)
     if criteria is None:
         remedy = 'Add {"name": "criteria_list", "value": [{"criteria": "1 if ..., 0 if not"}]}.'
         raise Invalid("thresholds[0].insightParameters", "has no criteria", remedy)
-    evaluator = _agreed([one for one in parameters if one.written.get("name") == _EVALUATOR], _evaluator)
+    evaluator = _agreed([each for each in parameters if each.written.get("name") == _EVALUATOR], _evaluator)
     test = Definition(
         name=name,
         criteria=criteria,
@@ -148,11 +154,11 @@ def parse_test(document: Mapping[str, Any]) -> Definition:
 
 
 def _objects(written: Any) -> list[Mapping[str, Any]]:
-    return [one for one in written if isinstance(one, Mapping)] if isinstance(written, list) else []
+    return [item for item in written if isinstance(item, Mapping)] if isinstance(written, list) else []
 
 
 def _holds_criteria(parameter: Mapping[str, Any]) -> bool:
-    listed = any("criteria" in one for one in _objects(parameter.get("value")))
+    listed = any("criteria" in item for item in _objects(parameter.get("value")))
     return listed or parameter.get("name") == "criteria_list"
 
 
@@ -161,12 +167,12 @@ def _parameters(threshold: Fields) -> list[Fields]:
     if not isinstance(written, list):
         remedy = 'Write it like [{"name": "criteria_list", "value": [...]}].'
         raise threshold.invalid("insightParameters", "is not a list of names and values", remedy)
-    return [Fields(one, threshold.path(f"insightParameters[{index}]")) for index, one in enumerate(written)]
+    return [Fields(item, threshold.path(f"insightParameters[{index}]")) for index, item in enumerate(written)]
 
 
 def _agreed(parameters: list[Fields], parse: Callable[[Any, str], _T]) -> _T | None:
-    """Each threshold may repeat a parameter, or leave it to another."""
-    parsed = [parse(one.written.get("value"), one.path("value")) for one in parameters]
+    """The value that the parameters agree on. A threshold may repeat one, or leave it to another."""
+    parsed = [parse(each.written.get("value"), each.path("value")) for each in parameters]
     for parameter, value in zip(parameters, parsed, strict=True):
         if value != parsed[0]:
             remedy = (
@@ -202,19 +208,21 @@ def _threshold(fields: Fields, criteria: int) -> Threshold:
 
 
 def _scale_warnings(test: Definition) -> Iterator[str]:
-    for one in test.criteria:
-        if not one.lowest <= one.threshold <= one.highest:
-            fate = "every row passes" if one.passes(one.lowest) else "no row passes"
+    for criterion in test.criteria:
+        if not criterion.lowest <= criterion.threshold <= criterion.highest:
+            fate = "every row passes" if criterion.passes(criterion.lowest) else "no row passes"
             yield (
-                f"The threshold of {one.label}, {one.threshold:g}, is outside its scale of "
-                f"{one.lowest} to {one.highest}, so {fate}. Set its threshold."
+                f"The threshold of {criterion.label}, {criterion.threshold:g}, is outside its scale of "
+                f"{criterion.lowest} to {criterion.highest}, so {fate}. Set its threshold."
             )
-        if test.variables and not one.prompt.variables:
-            seen = ", ".join(test.variables)
-            yield f"{one.label} has no placeholder, so the judge sees only what the others name: {seen}."
+        if test.variables and not criterion.prompt.variables:
+            shown = f"only what the others name: {', '.join(test.variables)}"
+            yield f"{criterion.label} has no placeholder, so the judge sees {shown}."
     for threshold in test.thresholds:
-        one = test.criteria[threshold.position]
-        lowest, highest = (0, 1) if threshold.measurement.endswith("Rate") else (one.lowest, one.highest)
+        criterion = test.criteria[threshold.position]
+        lowest, highest = (
+            (0, 1) if threshold.measurement.endswith("Rate") else (criterion.lowest, criterion.highest)
+        )
         if not lowest <= threshold.value <= highest:
             fate = "always" if threshold.holds(lowest) else "never"
             yield f"{threshold} {fate} holds: the value is outside its scale of {lowest} to {highest}."
@@ -227,6 +235,6 @@ def _ignored(document: Mapping[str, Any], parameters: list[Fields]) -> Iterator[
     for key in ("includePipelines", "excludePipelines"):
         if document.get(key):
             yield f"{key} has no effect. Select spans with filters."
-    for one in parameters:
-        if one.written.get("name") != _EVALUATOR and not _holds_criteria(one.written):
-            yield f"{one.place} has no effect: it is neither the criteria nor {_EVALUATOR}."
+    for parameter in parameters:
+        if parameter.written.get("name") != _EVALUATOR and not _holds_criteria(parameter.written):
+            yield f"{parameter.place} has no effect: it is neither the criteria nor {_EVALUATOR}."

@@ -12,7 +12,7 @@ _LARGEST = 10**12
 
 
 class Fields:
-    """A field that is null counts as left out."""
+    """Reads and checks the fields of one object. A field that is null counts as left out."""
 
     def __init__(self, written: Any, place: str, known: Sequence[str] = ()) -> None:
         """With `known`, any other field is refused."""
@@ -39,7 +39,7 @@ class Fields:
         return clean_text(value).strip()
 
     def choice(self, key: str, options: Sequence[str]) -> str:
-        """Empty when it is left out."""
+        """One of the options, or empty when it is left out."""
         value = self._get(key, "")
         if value != "" and value not in options:
             raise self._wrong(key, "allowed", f"Use one of: {', '.join(options)}.")

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 from rules_engine.errors import Invalid
 from rules_engine.judges.connection import Connection
-from rules_engine.judges.providers import PROVIDERS, endpoint, key_source, model_for, question_warnings
+from rules_engine.judges.kinds import connection_kind, provider_of
+from rules_engine.judges.providers import endpoint, key_source, model_for
 from rules_engine.rules.spelling import suggest
+from rules_engine.schemas.reports import JudgeOrigin, JudgeUsed
 from rules_engine.store.configuration import LOST_SECRET, StoredConnection
 from rules_engine.suites.definition import Definition
-
-JudgeOrigin = Literal["named", "default", "environment", "none"]
 
 #: These stand in where users have made no connection. A server stores one when a test first needs it.
 LOCAL = Connection("0b1d5f0e-6c1a-4d0b-9a52-10ca10000001", "local", "local", max_concurrency=4)
@@ -33,13 +32,16 @@ class ChosenJudge:
         named = test.evaluator.model if self.connection.provider == "typesafe" else ""
         return named or model_for(self.connection, environ)
 
+    def used(self, test: Definition, environ: Mapping[str, str]) -> JudgeUsed:
+        return JudgeUsed(source=self.source, description=self.description, model=self.model(test, environ))
+
     def warnings(self, test: Definition) -> list[str]:
-        if self.connection is None or self.connection.provider != "local":
+        if self.connection is None:
             return []
         return [
-            f"The local judge tends to misread {one.label}. Ask a yes/no question, the positive way."
-            for one in test.criteria
-            if question_warnings(self.connection, one.decision.question(one.text))
+            f"The local judge tends to misread {criterion.label}. Ask a yes/no question, the positive way."
+            for criterion in test.criteria
+            if connection_kind(self.connection).question_warnings(criterion.decision.question(criterion.text))
         ]
 
 
@@ -48,16 +50,16 @@ def choose_judge(named: str, stored: Iterable[StoredConnection], environ: Mappin
     connections = list(stored)
     if named:
         return _with_key("named", _find(named, connections), environ)
-    for one in connections:
-        if one.connection.provider == "typesafe" and one.connection.is_default:
-            return _with_key("default", one, environ)
+    for candidate in connections:
+        if candidate.connection.provider == "typesafe" and candidate.connection.is_default:
+            return _with_key("default", candidate, environ)
     if key_source(ENVIRONMENT, environ) == "none":
         return ChosenJudge("none", _NO_KEY)
     return ChosenJudge("environment", "The key in TYPESAFE_API_KEY.", ENVIRONMENT)
 
 
 def current_judge(named: str, stored: Iterable[StoredConnection], environ: Mapping[str, str]) -> ChosenJudge:
-    """For a stored test, whose connection may have been deleted or renamed since."""
+    """The judge of a stored test, whose connection may have been deleted or renamed since."""
     try:
         return choose_judge(named, stored, environ)
     except Invalid as error:
@@ -65,16 +67,20 @@ def current_judge(named: str, stored: Iterable[StoredConnection], environ: Mappi
 
 
 def _find(named: str, connections: list[StoredConnection]) -> StoredConnection:
-    found = [one for one in connections if named in (one.connection.id, one.connection.name)]
-    found = [one for one in found if one.connection.id != LOCAL.id] or found
+    found = [
+        candidate
+        for candidate in connections
+        if named in (candidate.connection.id, candidate.connection.name)
+    ]
+    found = [candidate for candidate in found if candidate.connection.id != LOCAL.id] or found
     if not found and named == LOCAL.name:
         return StoredConnection(LOCAL, None, "", 0.0, 0.0, 0.0)
     if not found:
-        names = [*(one.connection.name for one in connections), LOCAL.name]
+        names = [*(candidate.connection.name for candidate in connections), LOCAL.name]
         raise Invalid("connection", f"there is no connection {named!r}", suggest(named, names))
     if len(found) > 1:
         raise Invalid("connection", f"{len(found)} connections are named {named!r}", "Give the id of one.")
-    if PROVIDERS[found[0].connection.provider].kind != "decision":
+    if not connection_kind(found[0].connection).reads_decision:
         raise Invalid("connection", f"{named!r} is a chat judge", "A test needs a typesafe or local one.")
     return found[0]
 
@@ -82,12 +88,12 @@ def _find(named: str, connections: list[StoredConnection]) -> StoredConnection:
 def _with_key(source: JudgeOrigin, stored: StoredConnection, environ: Mapping[str, str]) -> ChosenJudge:
     connection = stored.connection
     subject = f"The {'default ' if source == 'default' else ''}connection {connection.name!r}"
-    if connection.provider == "local":
+    if not provider_of(connection).hosted:
         return ChosenJudge(source, "The local model, which needs no key.", connection)
     if stored.secret_lost:
         return ChosenJudge("none", f"{subject} cannot be used. {LOST_SECRET}")
     key = "stored" if connection.custom_headers else key_source(connection, environ)
-    if key == "none" and PROVIDERS[connection.provider].runs(endpoint(connection, environ)):
+    if key == "none" and provider_of(connection).runs(endpoint(connection, environ)):
         return ChosenJudge("none", f"{subject} has no key. Give it one, or set TYPESAFE_API_KEY.")
     whose = {"stored": "its own key", "environment": "the key in TYPESAFE_API_KEY", "none": "no key"}[key]
     return ChosenJudge(source, f"{subject}, with {whose}.", connection)

@@ -1,25 +1,32 @@
 """What a test came to: the counts as they grow row by row, and the report that is made of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic.alias_generators import to_camel
+from pydantic import Field
 
+from rules_engine.schemas.reports import (
+    Bounds,
+    CriterionCounts,
+    CriterionReport,
+    FailingRow,
+    Fate,
+    FateCounts,
+    ThresholdReport,
+)
+from rules_engine.schemas.reports import Document as Document  # moved
+from rules_engine.schemas.reports import JudgeUsed as _JudgeUsed  # moved
+from rules_engine.schemas.reports import Report as Report
+from rules_engine.schemas.reports import Status as Status
+from rules_engine.schemas.reports import rows_of as rows_of
 from rules_engine.stats.intervals import Sums, mean_interval, proportion_interval
-from rules_engine.suites.criteria import Criterion, CriterionType
+from rules_engine.suites.criteria import Criterion
 from rules_engine.suites.definition import Definition, Threshold
-from rules_engine.suites.judging import ChosenJudge, JudgeOrigin
+from rules_engine.suites.judging import ChosenJudge
 
 WORST_ROWS = 5
-#: A result that rests on a smaller share of the sampled rows gets a warning.
-MIN_COVERAGE = 0.9
 #: Unrounded, the mean of a hundred times 0.95 misses a threshold of 0.95.
 _MEAN_DIGITS = 9
-
-Status = Literal["running", "passing", "failing", "skipped", "error"]
-Fate = Literal["judged", "declined", "skipped", "failed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,34 +39,11 @@ class Judgement:
     reason: str = ""
     truncated: bool = False
 
-
-class Document(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
-
-
-class FailingRow(Document):
-    #: Such as "line 12" in a dataset. For a span, its trace id and span id with a slash between.
-    row: str
-    answer: float
-    excerpt: str = ""
-
-
-class FateCounts(Document):
-    judged: int = 0
-    declined: int = 0
-    #: A value that a criterion names was missing or blank.
-    skipped: int = 0
-    #: The judge gave no usable reply.
-    failed: int = 0
-
-    def count(self, fate: Fate) -> None:
-        setattr(self, fate, getattr(self, fate) + 1)
-
-
-class CriterionCounts(FateCounts):
-    passed: int = 0
-    #: The failing rows that are furthest from passing.
-    worst: list[FailingRow] = Field(default_factory=list)
+    @classmethod
+    def unanswered(cls, status: str, reason: str) -> "Judgement":
+        """For an evaluation that ended with this status, and no score."""
+        fates: dict[str, Fate] = {"error": "failed", "declined": "declined"}
+        return cls(fates.get(status, "skipped"), reason=reason)
 
 
 class CriterionSums(CriterionCounts):
@@ -76,7 +60,7 @@ class CriterionSums(CriterionCounts):
         sign = 1 if criterion.passes_above else -1
         rows = [*self.worst, FailingRow(row=row, answer=answer, excerpt=excerpt)]
         # Ties go by place, so that the order in which replies came plays no part.
-        self.worst = sorted(rows, key=lambda one: (sign * one.answer, len(one.row), one.row))[:WORST_ROWS]
+        self.worst = sorted(rows, key=lambda bad: (sign * bad.answer, len(bad.row), bad.row))[:WORST_ROWS]
 
 
 class RowCounts(FateCounts):
@@ -93,132 +77,58 @@ class RowCounts(FateCounts):
 
     def add(self, test: Definition, row: str, judgements: Sequence[Judgement], excerpt: str = "") -> None:
         self.criteria = self.criteria or [CriterionSums() for _ in test.criteria]
-        for fate in {one.fate for one in judgements}:
+        for fate in {judgement.fate for judgement in judgements}:
             self.count(fate)
-        self.truncated += any(one.truncated for one in judgements)
-        for criterion, tally, one in zip(test.criteria, self.criteria, judgements, strict=True):
-            tally.count(one.fate)
-            if one.answer is None:
-                self.reasons.setdefault(one.fate, f"{one.reason.rstrip('.')} ({row}).")
+        self.truncated += any(judgement.truncated for judgement in judgements)
+        for criterion, sums, judgement in zip(test.criteria, self.criteria, judgements, strict=True):
+            sums.count(judgement.fate)
+            if judgement.answer is None:
+                self.reasons.setdefault(judgement.fate, f"{judgement.reason.rstrip('.')} ({row}).")
             else:
-                tally.add(criterion, one.answer, row, excerpt)
+                sums.add(criterion, judgement.answer, row, excerpt)
 
     def spend(self, cost_usd: float | None) -> None:
         if cost_usd is not None:
             self.cost_usd = (self.cost_usd or 0.0) + cost_usd
 
 
-class Bounds(Document):
-    low: float
-    high: float
-
-
-class JudgeUsed(Document):
-    source: JudgeOrigin
-    description: str
-    model: str = ""
-
-    @classmethod
-    def of(cls, chosen: ChosenJudge, test: Definition, environ: Mapping[str, str]) -> "JudgeUsed":
-        return cls(source=chosen.source, description=chosen.description, model=chosen.model(test, environ))
-
-
-class CriterionReport(CriterionCounts):
-    name: str
-    key: str
-    kind: CriterionType
-
-
-class ThresholdReport(Document):
-    measurement: str
-    operator: str
-    value: float
-    #: None when there is no measurement.
-    holds: bool | None
-
-
-class Report(FateCounts):
-    name: str
-    status: Status
-    status_message: str
-    #: False for what is only listed: another kind of test, or one of another mode.
-    run: bool = True
-    rows: int = 0
-    sampled: int = 0
-    #: The least share of the sampled rows that a threshold rests on. None when nothing was measured.
-    coverage: float | None = None
-    measurements: dict[str, float] = Field(default_factory=dict)
-    #: 95%, by measurement.
-    intervals: dict[str, Bounds] = Field(default_factory=dict)
-    thresholds: list[ThresholdReport] = Field(default_factory=list)
-    criteria: list[CriterionReport] = Field(default_factory=list)
-    judge: JudgeUsed | None = None
-    #: None when no call had a known price.
-    cost_usd: float | None = None
-    #: Why rows were left out or cut short, with the first of each kind.
-    notes: list[str] = Field(default_factory=list)
-    warnings: list[str] = Field(default_factory=list)
-
-    @property
-    def coverage_warning(self) -> str:
-        """Empty unless the test passed or failed on too few of its rows."""
-        if (
-            self.coverage is None
-            or self.coverage >= MIN_COVERAGE
-            or self.status not in ("passing", "failing")
-        ):
-            return ""
-        judged = f"{round(self.coverage * self.sampled):,} of {rows_of(self.sampled)}"
-        return f"Only {judged} got a verdict. A coverage under {MIN_COVERAGE:.0%} says little about the rest."
-
-    def strictly(self) -> "Report":
-        """The same report, but failing if it passed on too few of its rows."""
-        if self.status != "passing" or not self.coverage_warning:
-            return self
-        return self.model_copy(update={"status": "failing", "status_message": self.coverage_warning})
-
-
-def report_of(test: Definition, tally: RowCounts, chosen: ChosenJudge, environ: Mapping[str, str]) -> Report:
-    tallies = tally.criteria or [CriterionSums() for _ in test.criteria]
+def report_of(test: Definition, counts: RowCounts, chosen: ChosenJudge, environ: Mapping[str, str]) -> Report:
+    """The measurements, their intervals and the status that the counts come to."""
+    all_sums = counts.criteria or [CriterionSums() for _ in test.criteria]
     measurements, intervals = {}, {}
-    for position, (criterion, one) in enumerate(zip(test.criteria, tallies, strict=True)):
-        rate = mean = proportion_interval(one.passed, one.judged)
+    for position, (criterion, sums) in enumerate(zip(test.criteria, all_sums, strict=True)):
+        rate = mean = proportion_interval(sums.passed, sums.judged)
         if criterion.kind == "score":
             mean = mean_interval(
-                Sums(one.judged, one.total, one.squares), criterion.lowest, criterion.highest
+                Sums(sums.judged, sums.total, sums.squares), criterion.lowest, criterion.highest
             )
         for name, found in ((f"criteria{position}PassRate", rate), (f"criteria{position}MeanScore", mean)):
             if found:
                 measurements[name] = found.value if found is rate else round(found.value, _MEAN_DIGITS)
                 intervals[name] = Bounds(low=found.low, high=found.high)
-    status, message = _status(test, tally, measurements)
-    if chosen.connection is None and not tally.sampled:
+    status, message = _status(test, counts, measurements)
+    if chosen.connection is None and not counts.sampled:
         message = chosen.description
-    least_judged = min(tallies[threshold.position].judged for threshold in test.thresholds)
+    least_judged = min(all_sums[threshold.position].judged for threshold in test.thresholds)
     report = Report(
         name=test.name,
         status=status,
         status_message=message,
-        **tally.model_dump(include={*FateCounts.model_fields, "rows", "sampled"}),
-        coverage=least_judged / tally.sampled if measurements else None,
+        **counts.model_dump(include={*FateCounts.model_fields, "rows", "sampled"}),
+        coverage=least_judged / counts.sampled if measurements else None,
         measurements=measurements,
         intervals=intervals,
         thresholds=[
-            ThresholdReport(
-                measurement=one.measurement,
-                operator=one.operator,
-                value=one.value,
-                holds=one.holds(measurements[one.measurement]) if one.measurement in measurements else None,
-            )
-            for one in test.thresholds
+            ThresholdReport(**asdict(threshold), holds=threshold.holds_in(measurements))
+            for threshold in test.thresholds
         ],
         criteria=[
-            CriterionReport(name=criterion.label, key=criterion.key, kind=criterion.kind, **one.model_dump())
-            for criterion, one in zip(test.criteria, tallies, strict=True)
+            CriterionReport(name=criterion.label, key=criterion.key, kind=criterion.kind, **sums.model_dump())
+            for criterion, sums in zip(test.criteria, all_sums, strict=True)
         ],
-        judge=JudgeUsed.of(chosen, test, environ),
-        cost_usd=tally.cost_usd,
-        notes=_left_out(tally, status),
+        judge=chosen.used(test, environ),
+        cost_usd=counts.cost_usd,
+        notes=_left_out(counts, status),
         warnings=[*test.warnings, *chosen.warnings(test)],
     )
     if report.coverage_warning:
@@ -226,36 +136,36 @@ def report_of(test: Definition, tally: RowCounts, chosen: ChosenJudge, environ: 
     return report
 
 
-def _status(test: Definition, tally: RowCounts, measurements: dict[str, float]) -> tuple[Status, str]:
-    if not tally.sampled:
-        return "skipped", "The sample took no row." if tally.rows else "There was nothing to judge."
+def _status(test: Definition, counts: RowCounts, measurements: dict[str, float]) -> tuple[Status, str]:
+    if not counts.sampled:
+        return "skipped", "The sample took no row." if counts.rows else "There was nothing to judge."
     measured = [threshold for threshold in test.thresholds if threshold.measurement in measurements]
-    if missed := [threshold for threshold in measured if not _could_hold(test, threshold, tally)]:
+    if missed := [threshold for threshold in measured if not _could_hold(test, threshold, counts)]:
         message = _comparisons(test, missed, measurements)
-        if tally.failed:
-            message += f" The judge failed on {rows_of(tally.failed)}, which could not change that."
+        if counts.failed:
+            message += f" The judge failed on {rows_of(counts.failed)}, which could not change that."
         return "failing", message
-    if tally.failed:
-        counted = f"{tally.failed:,} of {rows_of(tally.sampled)}"
-        return "error", f"The judge failed on {counted}: {tally.reasons['failed']}"
+    if counts.failed:
+        counted = f"{counts.failed:,} of {rows_of(counts.sampled)}"
+        return "error", f"The judge failed on {counted}: {counts.reasons['failed']}"
     for threshold in test.thresholds:
         if threshold.measurement not in measurements:
-            fate = "declined" if tally.criteria[threshold.position].declined else "skipped"
+            fate = "declined" if counts.criteria[threshold.position].declined else "skipped"
             label = test.criteria[threshold.position].label
-            return "error", f"No row was judged on {label}. The first was {fate}: {tally.reasons[fate]}"
+            return "error", f"No row was judged on {label}. The first was {fate}: {counts.reasons[fate]}"
     return "passing", _comparisons(test, test.thresholds, measurements)
 
 
-def _could_hold(test: Definition, threshold: Threshold, tally: RowCounts) -> bool:
+def _could_hold(test: Definition, threshold: Threshold, counts: RowCounts) -> bool:
     """Whether any answers for the rows on which the judge failed would meet the threshold."""
-    criterion, counts = test.criteria[threshold.position], tally.criteria[threshold.position]
-    rows = tally.sampled - counts.declined - counts.skipped if tally.failed else counts.judged
-    unanswered = rows - counts.judged
+    criterion, sums = test.criteria[threshold.position], counts.criteria[threshold.position]
+    rows = counts.sampled - sums.declined - sums.skipped if counts.failed else sums.judged
+    unanswered = rows - sums.judged
     if criterion.kind == "score" and threshold.measurement.endswith("MeanScore"):
         ends = (criterion.lowest, criterion.highest)
-        low, high = (round((counts.total + unanswered * end) / rows, _MEAN_DIGITS) for end in ends)
+        low, high = (round((sums.total + unanswered * end) / rows, _MEAN_DIGITS) for end in ends)
     else:
-        low, high = counts.passed / rows, (counts.passed + unanswered) / rows
+        low, high = sums.passed / rows, (sums.passed + unanswered) / rows
     return threshold.holds(low) or threshold.holds(high) or low < threshold.value < high
 
 
@@ -270,20 +180,22 @@ def _compared(test: Definition, threshold: Threshold, measured: float) -> str:
     return f"{subject} is {measured:g}, and must be {comparison} {threshold.value:g}."
 
 
-def rows_of(count: int) -> str:
-    return f"{count:,} row{'' if count == 1 else 's'}"
-
-
-def _left_out(tally: RowCounts, status: Status) -> list[str]:
+def _left_out(counts: RowCounts, status: Status) -> list[str]:
     """Notes on the rows that were not judged whole. An error's own message covers those that failed."""
     found = [
-        f"Left out as {fate}: {rows_of(count)}. The first: {tally.reasons[fate]}"
+        f"Left out as {fate}: {rows_of(count)}. The first: {counts.reasons[fate]}"
         for fate in ("declined", "skipped", "failed")
-        if (count := getattr(tally, fate)) and tally.judged and (fate != "failed" or status != "error")
+        if (count := getattr(counts, fate)) and counts.judged and (fate != "failed" or status != "error")
     ]
-    if tally.truncated:
-        found.append(f"The judge saw only part of {rows_of(tally.truncated)}.")
+    if counts.truncated:
+        found.append(f"The judge saw only part of {rows_of(counts.truncated)}.")
     return found
 
 
 Tally = RowCounts  # moved
+
+
+class JudgeUsed(_JudgeUsed):  # moved: ChosenJudge.used
+    @classmethod
+    def of(cls, chosen: ChosenJudge, test: Definition, environ: Mapping[str, str]) -> "JudgeUsed":
+        return cls(**dict(chosen.used(test, environ)))

@@ -1,0 +1,113 @@
+"""The report of a pass-rate test, on a dataset or a window."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+#: A result that rests on a smaller share of the sampled rows gets a warning.
+MIN_COVERAGE = 0.9
+
+Status = Literal["running", "passing", "failing", "skipped", "error"]
+Fate = Literal["judged", "declined", "skipped", "failed"]
+CriterionType = Literal["noul", "score"]
+JudgeOrigin = Literal["named", "default", "environment", "none"]
+
+
+class Document(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
+
+
+class FailingRow(Document):
+    #: Such as "line 12" in a dataset. For a span, its trace id and span id with a slash between.
+    row: str
+    answer: float
+    excerpt: str = ""
+
+
+class FateCounts(Document):
+    judged: int = 0
+    declined: int = 0
+    #: A value that a criterion names was missing or blank.
+    skipped: int = 0
+    #: The judge gave no usable reply.
+    failed: int = 0
+
+    def count(self, fate: Fate) -> None:
+        setattr(self, fate, getattr(self, fate) + 1)
+
+
+class CriterionCounts(FateCounts):
+    passed: int = 0
+    #: The failing rows that are furthest from passing.
+    worst: list[FailingRow] = Field(default_factory=list)
+
+
+class Bounds(Document):
+    low: float
+    high: float
+
+
+class JudgeUsed(Document):
+    source: JudgeOrigin
+    description: str
+    model: str = ""
+
+
+class CriterionReport(CriterionCounts):
+    name: str
+    key: str
+    kind: CriterionType
+
+
+class ThresholdReport(Document):
+    measurement: str
+    operator: str
+    value: float
+    #: None when there is no measurement.
+    holds: bool | None
+
+
+class Report(FateCounts):
+    name: str
+    status: Status
+    status_message: str
+    #: False for what is only listed: another kind of test, or one of another mode.
+    run: bool = True
+    rows: int = 0
+    sampled: int = 0
+    #: The least share of the sampled rows that a threshold rests on. None when nothing was measured.
+    coverage: float | None = None
+    measurements: dict[str, float] = Field(default_factory=dict)
+    #: 95%, by measurement.
+    intervals: dict[str, Bounds] = Field(default_factory=dict)
+    thresholds: list[ThresholdReport] = Field(default_factory=list)
+    criteria: list[CriterionReport] = Field(default_factory=list)
+    judge: JudgeUsed | None = None
+    #: None when no call had a known price.
+    cost_usd: float | None = None
+    #: Why rows were left out or cut short, with the first of each kind.
+    notes: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+
+    @property
+    def coverage_warning(self) -> str:
+        """Empty unless the test passed or failed on too few of its rows."""
+        if (
+            self.coverage is None
+            or self.coverage >= MIN_COVERAGE
+            or self.status not in ("passing", "failing")
+        ):
+            return ""
+        judged = f"{round(self.coverage * self.sampled):,} of {rows_of(self.sampled)}"
+        return f"Only {judged} got a verdict. A coverage under {MIN_COVERAGE:.0%} says little about the rest."
+
+    def strictly(self) -> "Report":
+        """The same report, but failing if it passed on too few of its rows."""
+        if self.status != "passing" or not self.coverage_warning:
+            return self
+        return self.model_copy(update={"status": "failing", "status_message": self.coverage_warning})
+
+
+def rows_of(count: int) -> str:
+    return f"{count:,} row{'' if count == 1 else 's'}"
