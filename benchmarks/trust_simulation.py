@@ -18,7 +18,7 @@ if not __package__:  # Run as a file.
     sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.sittings import History, Outcome, Sitting, assess
-from rules_engine.stats.audits import SecondOpinion, check_drift, uniform_sample
+from rules_engine.stats.audits import SecondVerdict, check_drift, uniform_sample
 from rules_engine.stats.calibration import Checked, calibrate
 from rules_engine.stats.estimate import Labelled, estimate_pass_rate
 from rules_engine.stats.intervals import Sums, proportion_interval
@@ -136,7 +136,7 @@ def audit_runs(
                 np.full(count, audit_rate),
                 rng.random(count),
             )
-            opinions += map(SecondOpinion, *(column.tolist() for column in columns))
+            opinions += map(SecondVerdict, *(column.tolist() for column in columns))
         thinned.append(calibrate(uniform_sample(opinions), {}, target_error=target, delta=DELTA).confidence)
         everything = (Checked(opinion.confidence, opinion.disagreed) for opinion in opinions)
         pooled.append(calibrate(everything, {}, target_error=target, delta=DELTA).confidence)

@@ -1,9 +1,61 @@
-"""The routes of trust, as one router: labels, calibrations and estimates."""
+"""Routes for a rule's corrected pass rate, its agreement with labels, and the calibration of its gate."""
+
+from datetime import datetime
 
 from fastapi import APIRouter
 
-from rules_engine.api import calibrations, estimates, labels
+from rules_engine.api import labels
+from rules_engine.errors import NotFound
+from rules_engine.schemas.base import epoch
+from rules_engine.schemas.calibrations import AppliedOut, Calibrate, CalibrationOut
+from rules_engine.schemas.estimates import AgreementOut, EstimateOut
+from rules_engine.trust import calibration, drift, estimates
+from rules_engine.web.parameters import App
 
-router = APIRouter()
-for _part in (labels, calibrations, estimates):
-    router.include_router(_part.router)
+_of_rule = APIRouter(prefix="/evaluation-rules/{rule_id}", tags=["Trust"])
+
+
+@_of_rule.post("/calibrate")
+async def calibrate_rule(app: App, rule_id: str, body: Calibrate) -> CalibrationOut:
+    """The loosest gate under which the rule's own sure verdicts are wrong at most `targetError` of the time.
+
+    That holds with probability 1 - `delta`, and says nothing of escalated spans. `confidence` is null when no
+    gate can be certified. Against the dependent, it bounds disagreement with that judge, not error.
+    """
+    return await calibration.calibrate_rule(app, rule_id, body)
+
+
+@_of_rule.get("/calibration")
+async def get_calibration(app: App, rule_id: str) -> AppliedOut:
+    """The calibration that was last applied, and whether it still holds."""
+    if (applied := await drift.applied_calibration(app, rule_id)) is None:
+        raise NotFound(calibration.NONE_APPLIED)
+    return applied
+
+
+@_of_rule.delete("/calibration", status_code=204)
+async def delete_calibration(app: App, rule_id: str) -> None:
+    """Ends its watch and its warnings. The gate stays as it is."""
+    await calibration.forget_calibration(app, rule_id)
+
+
+@_of_rule.get("/estimate")
+async def estimate_rule(
+    app: App, rule_id: str, start: datetime | None = None, end: datetime | None = None
+) -> EstimateOut:
+    """The pass rate as judged, and corrected for the judge's errors by the random labels.
+
+    It counts the scores of the present question, filters and answering model: by default, all of them.
+    """
+    return await estimates.estimate_rule(app, rule_id, epoch(start), epoch(end))
+
+
+@_of_rule.get("/agreement")
+async def rule_agreement(app: App, rule_id: str) -> AgreementOut:
+    """How the judge's answers to the present question compare with the labels."""
+    return await estimates.rule_agreement(app, rule_id)
+
+
+router = APIRouter()  # moved: api/app.py registers labels.router itself
+router.include_router(labels.router)
+router.include_router(_of_rule)

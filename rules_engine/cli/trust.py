@@ -7,11 +7,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from rules_engine.cli.choosing import parse_time
+from rules_engine.cli.choosing import JsonOption, find_rule, parse_time
 from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
 from rules_engine.cli.terminal import say
 from rules_engine.errors import Invalid
-from rules_engine.rules.spelling import suggest
 
 
 def register(app: typer.Typer) -> None:
@@ -75,7 +74,7 @@ def calibrate(
     dependent: Annotated[str, typer.Option(help="The dependent's id or name, if there are several.")] = "",
     since: Annotated[str, typer.Option(help="Count only targets from then on: 7d or 2026-12-01.")] = "",
     apply: Annotated[bool, typer.Option("--apply", help="Set the rule's gate, if one is certified.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the API's reply.")] = False,
+    as_json: JsonOption = False,
     url: UrlOption = DEFAULT_URL,
 ) -> None:
     """Find the loosest confidence gate that meets an error target. Exits with 1 if none is certified."""
@@ -124,14 +123,8 @@ def _describe(result: dict[str, Any]) -> None:
 
 
 def _rule_id(rules: list[dict[str, Any]], wanted: str, field: str) -> str:
-    found: list[str] = [one["id"] for one in rules if one["id"] == wanted.lower()]
-    found = found or [one["id"] for one in rules if one["name"] == wanted]
-    found = found or [one["id"] for one in rules if one["name"].casefold() == wanted.casefold()]
-    if not found:
-        remedy = suggest(wanted, [one["name"] for one in rules]) if rules else "Create one first."
-        raise Invalid(field, f"there is no rule {wanted[:100]!r}", remedy)
-    if len(found) > 1:
-        raise Invalid(
-            field, f"several rules are named {wanted!r}", f"Give one of their ids: {', '.join(found)}."
-        )
-    return found[0]
+    """The id of a rule that was given by id or name, with any refusal placed at `field`."""
+    try:
+        return str(find_rule(rules, wanted)["id"])
+    except Invalid as error:
+        raise Invalid(field, error.problem, error.remedy) from None

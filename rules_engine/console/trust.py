@@ -7,15 +7,6 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from markupsafe import Markup
 
-from rules_engine.api.calibrations import (
-    AppliedOut,
-    Calibrate,
-    CalibrationOut,
-    GateOut,
-    calibrate_rule,
-    delete_calibration,
-)
-from rules_engine.api.estimates import estimate_rule, rule_agreement
 from rules_engine.console import review
 from rules_engine.console.drawer import render_tab
 from rules_engine.console.formats import utc
@@ -24,10 +15,12 @@ from rules_engine.console.pages import fragment, redirect
 from rules_engine.console.plots import position
 from rules_engine.errors import Invalid
 from rules_engine.pipeline.pipeline import Pipeline
-from rules_engine.trust.basis import basis_of
-from rules_engine.trust.calibration import require_gate
-from rules_engine.trust.drift import standing
-from rules_engine.trust.second_opinions import second_judges
+from rules_engine.schemas.calibrations import Calibrate, CalibrationOut, GateOut
+from rules_engine.trust.calibration import calibrate_rule, forget_calibration, require_gate
+from rules_engine.trust.drift import applied_calibration
+from rules_engine.trust.estimates import estimate_rule, rule_agreement
+from rules_engine.trust.rule_setup import read_setup
+from rules_engine.trust.second_judge import second_judges
 from rules_engine.web.parameters import App
 
 router = APIRouter()
@@ -46,7 +39,7 @@ class Curve:
 
     @classmethod
     def of(cls, result: CalibrationOut) -> "Curve":
-        """The strictest gates keep few labels, and their wide bounds may run off the top."""
+        """Scales the chart. The wide bounds of the strictest gates may run off its top."""
         highest = 1.2 * max(1.5 * result.target_error, *(gate.error_bound for gate in result.curve[-1:]), 0)
         return cls(result.curve, next((ceiling for ceiling in _CEILINGS if ceiling >= highest), 1.0))
 
@@ -67,7 +60,7 @@ async def overview_fragment(
     """The corrected pass rate, as one stat of a row of them. Empty for a rule that nothing can pass."""
     try:
         estimate = await estimate_rule(
-            app, rule_id, *(None if at is None else utc(at) for at in (start, end))
+            app, rule_id, *(None if at is None else utc(at).timestamp() for at in (start, end))
         )
     except Invalid:
         return Markup()
@@ -76,8 +69,8 @@ async def overview_fragment(
 
 async def notices(app: Pipeline, rule_id: str) -> list[str]:
     """Why the applied calibration can no longer be relied on."""
-    now = await app.database.read(standing, app.runtime, rule_id)
-    return [now.warning] if now and now.warning else []
+    applied = await applied_calibration(app, rule_id)
+    return [applied.warning] if applied and applied.warning else []
 
 
 @router.get("/evaluators/{rule_id}/trust")
@@ -97,15 +90,13 @@ async def apply_gate(request: Request, app: App, rule_id: str) -> Response:
 
 
 @router.post("/evaluators/{rule_id}/trust/forget")
-async def forget_calibration(app: App, rule_id: str) -> Response:
-    await delete_calibration(app, rule_id)
+async def forget(app: App, rule_id: str) -> Response:
+    await forget_calibration(app, rule_id)
     return redirect(f"/evaluators/{rule_id}/trust", "The calibration is forgotten. The gate stays.")
 
 
 async def _page(request: Request, app: Pipeline, rule_id: str, form: Form) -> Response:
-    basis = await app.database.read(basis_of, app.runtime, rule_id)
-    now = await app.database.read(standing, app.runtime, rule_id)
-    applied = AppliedOut.of(now) if now else None
+    setup, applied = await read_setup(app, rule_id), await applied_calibration(app, rule_id)
     seconds = {rule.id: rule for rule in second_judges(await app.catalog(), rule_id)}
     defaults = {
         "targetError": as_percentage(applied.target_error if applied else 0.05),
@@ -115,13 +106,13 @@ async def _page(request: Request, app: Pipeline, rule_id: str, form: Form) -> Re
     for name, value in defaults.items():
         form.set(name, form.text(name) or value)
     shown: dict[str, Any] = dict.fromkeys(("estimate", "agreement", "result", "curve", "refusal"))
-    if basis.can_pass:
+    if setup.can_pass:
         shown |= {
             "estimate": await estimate_rule(app, rule_id),
             "agreement": await rule_agreement(app, rule_id),
         }
     try:
-        require_gate(basis)
+        require_gate(setup)
     except Invalid as error:
         shown["refusal"] = str(error)
     else:
@@ -138,7 +129,7 @@ async def _page(request: Request, app: Pipeline, rule_id: str, form: Form) -> Re
 
 
 def _goal(form: Form, now: float, *, apply: bool) -> Calibrate:
-    """The form speaks in percentages, and so must its refusals."""
+    """Reads the form, which speaks in percentages, as its refusals must."""
     target, delta, against = (
         form.share("targetError") or 0.0,
         form.share("delta") or 0.0,

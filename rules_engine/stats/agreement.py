@@ -29,7 +29,7 @@ class Confusion:
     unsure_fail: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ReliabilityBin:
     """Spans with a prediction from `low` up to `high`. For a calibrated judge, `observed` is `predicted`."""
 

@@ -16,7 +16,7 @@ _ODDS_RATIOS = (1.25, 1.6, 2.5, 5.0, 20.0)
 
 
 @dataclass(frozen=True, slots=True)
-class SecondOpinion:
+class SecondVerdict:
     """A verdict that the second judge also answered, by escalation or by audit.
 
     Both chances are those of the settings in force when the span was judged. If unsure verdicts reached the
@@ -42,23 +42,23 @@ class Drift:
     disagreements: int  # Among those.
 
 
-def uniform_sample(opinions: Iterable[SecondOpinion]) -> list[Checked]:
-    """The opinions that survive thinning, which are calibrated as labels are, with disagreement for error."""
-    return [Checked(opinion.confidence, opinion.disagreed) for opinion in opinions if survives(opinion)]
+def uniform_sample(verdicts: Iterable[SecondVerdict]) -> list[Checked]:
+    """The verdicts that survive thinning, which are calibrated as labels are, with disagreement for error."""
+    return [Checked(verdict.confidence, verdict.disagreed) for verdict in verdicts if survives(verdict)]
 
 
-def survives(opinion: SecondOpinion) -> bool:
-    """Thins opinions until every verdict judged under the same settings had the same chance to remain.
+def survives(verdict: SecondVerdict) -> bool:
+    """Thins verdicts until every verdict judged under the same settings had the same chance to remain.
 
     Each that remains takes about 1 / `least_chance` judged spans.
     """
-    require_share("chance", opinion.chance)
-    require_share("draw", opinion.draw)
-    if not 0 <= opinion.least_chance <= opinion.chance:
+    require_share("chance", verdict.chance)
+    require_share("draw", verdict.draw)
+    if not 0 <= verdict.least_chance <= verdict.chance:
         raise Invalid(
-            "least_chance", f"must be from 0 to the chance of {opinion.chance}, not {opinion.least_chance}"
+            "least_chance", f"must be from 0 to the chance of {verdict.chance}, not {verdict.least_chance}"
         )
-    return opinion.draw * opinion.chance < opinion.least_chance
+    return verdict.draw * verdict.chance < verdict.least_chance
 
 
 def check_drift(

@@ -85,23 +85,23 @@ def calibrate(
     require_target(target_error)
     if not 1e-9 <= delta <= 0.5:
         raise Invalid("delta", f"must be from 1e-9 to 0.5, not {delta}", "0.05 is usual")
-    seen: Counter[float] = Counter()
+    counts: Counter[float] = Counter()
     wrong: Counter[float] = Counter()
     for verdict in checked:
         confidence = _rounded(verdict.confidence)
-        seen[confidence] += 1
+        counts[confidence] += 1
         wrong[confidence] += bool(verdict.wrong)
 
-    gates, kept, errors = _candidates(seen, wrong)
+    gates, kept, errors = _candidates(counts, wrong)
     passed = _test_in_sequence(kept, errors, target_error, delta)
-    coverages = _coverages(gates, judged if any(judged.values()) else seen)
+    coverages = _coverages(gates, judged if any(judged.values()) else counts)
     curve = tuple(
         CurvePoint(gate, coverage, count, missed / count, upper_bound(missed, count, delta), certified)
         for gate, coverage, count, missed, certified in zip(
             gates, coverages, kept, errors, passed, strict=True
         )
     )
-    labels = seen.total()
+    labels = counts.total()
     if best := next((point for point in reversed(curve) if point.certified), None):
         return Calibration("certified", best.gate, best.coverage, best.bound, labels, 0, curve)
     needed = _labels_needed(kept, errors, target_error, delta)
@@ -123,10 +123,10 @@ def _rounded(confidence: float) -> float:
     return rounded
 
 
-def _candidates(seen: Counter[float], wrong: Counter[float]) -> tuple[list[float], list[int], list[int]]:
+def _candidates(counts: Counter[float], wrong: Counter[float]) -> tuple[list[float], list[int], list[int]]:
     """The gates, strictest first, with the labels and the errors that each keeps. Ties are never split."""
-    gates = sorted(seen, reverse=True)
-    kept = list(accumulate(seen[gate] for gate in gates))
+    gates = sorted(counts, reverse=True)
+    kept = list(accumulate(counts[gate] for gate in gates))
     errors = list(accumulate(wrong[gate] for gate in gates))
     last_of_slice = {math.ceil(count * _MOST_GATES / kept[-1]): at for at, count in enumerate(kept)}
     chosen = last_of_slice.values()

@@ -32,7 +32,7 @@ class Stratum:
 
 
 @dataclass(frozen=True, slots=True)
-class Estimate:
+class CorrectedRate:
     corrected: Interval
     labels_only: Interval  # The same method without the judge.
     # How many times more labels `labels_only` would need to be as narrow: the widths' ratio, squared.
@@ -50,12 +50,12 @@ class _Gaps:
     counts: Sequence[tuple[float, int]]
 
 
-def estimate_pass_rate(judged: Sums, labelled: Sequence[Labelled]) -> Estimate | None:
+def estimate_pass_rate(judged: Sums, labelled: Sequence[Labelled]) -> CorrectedRate | None:
     """`estimate_by_strata` for labels that are one uniform draw from all the judged spans."""
     return estimate_by_strata([Stratum(1, judged, labelled)])
 
 
-def estimate_by_strata(strata: Sequence[Stratum], *, fewest: int = FEWEST_LABELS) -> Estimate | None:
+def estimate_by_strata(strata: Sequence[Stratum], *, fewest: int = FEWEST_LABELS) -> CorrectedRate | None:
     """Correct the judged pass rate for the judge's errors. None with fewer than `fewest` labels.
 
     Each stratum counts by its size, however many labels it has. A prediction is the judge's P(pass), or 0 or
@@ -74,7 +74,7 @@ def estimate_by_strata(strata: Sequence[Stratum], *, fewest: int = FEWEST_LABELS
     labels_only, weights = _interval(strata, [0.0] * len(strata)), _judge_weights(strata)
     corrected = _interval(strata, weights) if any(weights) else labels_only
     multiple = (labels_only.width / corrected.width) ** 2
-    return Estimate(corrected, labels_only, multiple, fmean(weights), labels)
+    return CorrectedRate(corrected, labels_only, multiple, fmean(weights), labels)
 
 
 def _judge_weights(strata: Sequence[Stratum]) -> list[float]:

@@ -1,8 +1,8 @@
 """What escalating costs, from the running totals. An unknown price gives None, never 0."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from rules_engine.schemas.estimates import CascadeOut
 from rules_engine.store import counts
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.counts import Counts
@@ -11,21 +11,8 @@ from rules_engine.store.sql import Tx
 _FOR_EVER = 2**40
 
 
-@dataclass(frozen=True, slots=True)
-class Cascade:
-    """A chain's cost, against that of sending all that its first rule judged to its last judge."""
-
-    judged: int
-    escalated: int
-    #: The deepest rules of the chain.
-    last_rule_ids: list[str]
-    #: Of every rule in the chain, audits included.
-    cost_usd: float | None
-    #: An estimate, from the mean cost of the calls that the last judge did get.
-    last_judge_cost_usd: float | None
-
-
 def totals(tx: Tx, rule_id: str, start: float | None = None, end: float | None = None) -> Counts:
+    """A rule's counts over a period, which is by default all time."""
     until = _FOR_EVER if end is None else end
     return sum(counts.series(tx, rule_id, start or 0.0, until, _FOR_EVER).values(), Counts())
 
@@ -39,17 +26,24 @@ def escalation_cost(tx: Tx, catalog: Catalog, rule_id: str) -> float | None:
     )
 
 
-def cascade(tx: Tx, catalog: Catalog, rule_id: str, start: float | None, end: float | None) -> Cascade | None:
+def cascade(
+    tx: Tx, catalog: Catalog, rule_id: str, start: float | None, end: float | None
+) -> CascadeOut | None:
+    """What the chain from this rule cost. None if no rule depends on it."""
     depths = catalog.chains.depths(rule_id)
     if len(depths) == 1:
         return None
-    spent = {one: totals(tx, one, start, end) for one in depths}
-    last = [one for one, depth in depths.items() if depth == max(depths.values())]
-    first = spent[rule_id]
-    judged = first.scored + first.declined
-    each = _sum(_mean_cost(spent[one] if spent[one].priced else totals(tx, one)) for one in last)
-    cost = _sum(None if one.unpriced else one.cost_usd for one in spent.values())
-    return Cascade(judged, first.escalated, last, cost, _times(each, judged))
+    spent = {stage: totals(tx, stage, start, end) for stage in depths}
+    last = [stage for stage, depth in depths.items() if depth == max(depths.values())]
+    judged = spent[rule_id].scored + spent[rule_id].declined
+    each = _sum(_mean_cost(spent[stage] if spent[stage].priced else totals(tx, stage)) for stage in last)
+    return CascadeOut(
+        judged=judged,
+        escalated=spent[rule_id].escalated,
+        last_rule_ids=last,
+        cost_usd=_sum(None if stage.unpriced else stage.cost_usd for stage in spent.values()),
+        last_judge_cost_usd=_times(each, judged),
+    )
 
 
 def _mean_cost(spent: Counts) -> float | None:

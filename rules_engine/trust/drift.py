@@ -1,17 +1,17 @@
 """The watch on applied calibrations: whether each still fits its rule, and later checks bear it out."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
+from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Notice, Runtime
+from rules_engine.schemas.base import moment
+from rules_engine.schemas.calibrations import AppliedOut, GateStatus, Terms
 from rules_engine.stats.audits import check_drift
 from rules_engine.store import calibrations, judged
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.trust import CalibrationRow
-from rules_engine.trust.basis import Basis, basis_of, labelled_scores
-from rules_engine.trust.second_opinions import paired, second_judges
-
-Status = Literal["current", "stale", "drifted", "overridden"]
+from rules_engine.trust.rule_setup import RuleSetup, labelled_scores, setup_of
+from rules_engine.trust.second_judge import paired, second_judges
 
 WATCH_SECONDS = 5.0
 #: The drift check weighs this many of the latest audits.
@@ -21,27 +21,38 @@ _STEP = 2000
 _BY_AUDITS = "Audits"
 
 
-@dataclass(frozen=True, slots=True)
-class Standing:
-    """How an applied calibration stands now."""
+async def applied_calibration(pipeline: Pipeline, rule_id: str) -> AppliedOut | None:
+    """The calibration that was last applied to a rule, and whether it still holds."""
 
-    row: CalibrationRow
-    status: Status
-    #: Empty while it is current.
-    warning: str
+    def read(tx: Tx) -> AppliedOut | None:
+        row = calibrations.of_rule(tx, rule_id)
+        return _as_it_stands(tx, pipeline.runtime, row) if row else None
+
+    (await pipeline.catalog()).rule(rule_id)
+    return await pipeline.database.read(read)
 
 
-def standing(tx: Tx, runtime: Runtime, rule_id: str) -> Standing | None:
-    if (row := calibrations.of_rule(tx, rule_id)) is None:
-        return None
-    basis = basis_of(tx, runtime, rule_id)
-    if stale := _why_stale(tx, runtime, basis, row):
-        return Standing(row, "stale", stale)
-    if (gate := basis.revision.decision.confidence) != row.confidence:
+def _as_it_stands(tx: Tx, runtime: Runtime, row: CalibrationRow) -> AppliedOut:
+    setup = setup_of(tx, runtime, row.rule_id)
+    status: GateStatus
+    if warning := _why_stale(tx, runtime, setup, row):
+        status = "stale"
+    elif (gate := setup.revision.decision.confidence) != row.confidence:
+        status = "overridden"
         warning = f"The gate is now {gate:g}, not the {row.confidence:g} that the calibration certified."
-        return Standing(row, "overridden", warning)
-    warning = _labels_doubt(tx, basis, row) or (row.drift if row.drift.startswith(_BY_AUDITS) else "")
-    return Standing(row, "drifted" if warning else "current", warning)
+    else:
+        warning = _labels_doubt(tx, setup, row) or (row.drift if row.drift.startswith(_BY_AUDITS) else "")
+        status = "drifted" if warning else "current"
+    return AppliedOut(
+        **{name: getattr(row, name) for name in Terms.model_fields.keys() & CalibrationRow.model_fields},
+        dependent_rule_id=row.dependent_id or None,
+        applied_at=moment(row.applied_at),
+        status=status,
+        stale=status == "stale",
+        warning=warning,
+        audits=len(row.audits),
+        disagreements=row.audits.count("1"),
+    )
 
 
 async def watch(runtime: Runtime) -> None:
@@ -50,21 +61,22 @@ async def watch(runtime: Runtime) -> None:
     for rule_id in await database.peek(calibrations.rule_ids):
         if rule_id not in (await database.peek(runtime.catalogs.load)).rules:
             await database.write(calibrations.remove, rule_id)
-        elif found := await database.read(_news, runtime, rule_id):
+        elif found := await database.read(_changes, runtime, rule_id):
             await database.write(_record, runtime, *found)
 
 
-def _news(tx: Tx, runtime: Runtime, rule_id: str) -> tuple[CalibrationRow, dict[str, Any]] | None:
+def _changes(tx: Tx, runtime: Runtime, rule_id: str) -> tuple[CalibrationRow, dict[str, Any]] | None:
     """The calibration as it was read, and the columns that should change."""
-    if (now := standing(tx, runtime, rule_id)) is None:
+    if (row := calibrations.of_rule(tx, rule_id)) is None:
         return None
-    changes: dict[str, Any] = {"stale": now.warning if now.status == "stale" else ""}
+    now = _as_it_stands(tx, runtime, row)
+    changes: dict[str, Any] = {"stale": now.warning if now.stale else ""}
     if now.status in ("current", "drifted"):
-        changes |= {"drift": now.warning} | _read_audits(tx, runtime, now.row)
+        changes |= {"drift": now.warning} | _read_audits(tx, runtime, row)
         if now.warning and not now.warning.startswith(_BY_AUDITS):
             changes["drift"] = changes["drift"] or now.warning
-    changes = {name: value for name, value in changes.items() if value != getattr(now.row, name)}
-    return (now.row, changes) if changes else None
+    changes = {name: value for name, value in changes.items() if value != getattr(row, name)}
+    return (row, changes) if changes else None
 
 
 def _record(tx: Tx, runtime: Runtime, row: CalibrationRow, changes: dict[str, Any]) -> None:
@@ -86,11 +98,11 @@ def _record(tx: Tx, runtime: Runtime, row: CalibrationRow, changes: dict[str, An
             runtime.hooks.notify(tx, Notice(f"calibration.{kind}", text, details))
 
 
-def _why_stale(tx: Tx, runtime: Runtime, basis: Basis, row: CalibrationRow) -> str:
-    change = _change(basis, row.question, row.model, row.applied_at, "the")
+def _why_stale(tx: Tx, runtime: Runtime, setup: RuleSetup, row: CalibrationRow) -> str:
+    change = _change(setup, row.question, row.model, row.applied_at, "the")
     if row.dependent_id and not change:
         if row.dependent_id in runtime.catalogs.load(tx).rules:
-            second = basis_of(tx, runtime, row.dependent_id)
+            second = setup_of(tx, runtime, row.dependent_id)
             change = _change(
                 second, row.dependent_question, row.dependent_model, row.applied_at, "the dependent's"
             )
@@ -99,20 +111,23 @@ def _why_stale(tx: Tx, runtime: Runtime, basis: Basis, row: CalibrationRow) -> s
     return f"The calibration is stale: {change}. Calibrate again." if change else ""
 
 
-def _change(basis: Basis, question: str, model: str, applied_at: float, whose: str) -> str:
-    """Any recent answer counts, so that a host that alternates between two models warns once."""
-    if basis.question != question:
+def _change(setup: RuleSetup, digest: str, model: str, applied_at: float, whose: str) -> str:
+    """What has changed since a calibration was applied, in words.
+
+    Any recent answer's model counts, so that a host that alternates between two models warns once.
+    """
+    if setup.digest != digest:
         return f"{whose} question has changed"
-    if basis.traffic_changed(applied_at):
+    if setup.traffic_changed(applied_at):
         return f"{whose} filters have changed, or those of a rule that it depends on"
-    answering = [basis.model, *(score.model for score in basis.recent if score.created_at > applied_at)]
+    answering = [setup.model, *(score.model for score in setup.recent if score.created_at > applied_at)]
     other = next((name for name in answering if name != model), None)
     return "" if other is None else f"{whose} answering model has changed from {model} to {other}"
 
 
-def _labels_doubt(tx: Tx, basis: Basis, row: CalibrationRow) -> str:
+def _labels_doubt(tx: Tx, setup: RuleSetup, row: CalibrationRow) -> str:
     """A warning if random labels on the verdicts kept since the gate was applied show too many errors."""
-    pairs = labelled_scores(tx, basis, random=True, since=row.applied_at) if row.against == "labels" else []
+    pairs = labelled_scores(tx, setup, random=True, since=row.applied_at) if row.against == "labels" else []
     wrong = [
         score.would_pass != label.random_passed
         for label, score in reversed(pairs)
@@ -136,7 +151,7 @@ def _read_audits(tx: Tx, runtime: Runtime, row: CalibrationRow) -> dict[str, Any
         return {}
     if not (answers := judged.following(tx, dependent_id, row.read_at, row.read_serial, _STEP)):
         return {}
-    first, second = basis_of(tx, runtime, row.rule_id), basis_of(tx, runtime, dependent_id)
+    first, second = setup_of(tx, runtime, row.rule_id), setup_of(tx, runtime, dependent_id)
     audits = row.audits + "".join(
         "01"[score.would_pass != answer.would_pass]
         for score, answer in paired(tx, first, second, answers)
@@ -145,7 +160,7 @@ def _read_audits(tx: Tx, runtime: Runtime, row: CalibrationRow) -> dict[str, Any
         and first.history[score.revision or 0].decision.confidence == row.confidence
     )
     earlier, audits = row.earlier_audits + max(0, len(audits) - AUDITS_KEPT), audits[-AUDITS_KEPT:]
-    drift = check_drift([one == "1" for one in audits], target_error=row.target_error, earlier=earlier)
+    drift = check_drift([audit == "1" for audit in audits], target_error=row.target_error, earlier=earlier)
     warning = (
         f"{_BY_AUDITS} put the calibration in doubt: {second.revision.rule.name!r} disagreed with "
         f"{drift.disagreements:,} of the last {drift.audits:,} sure verdicts, against a target of "

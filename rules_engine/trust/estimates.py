@@ -2,85 +2,94 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
+from rules_engine.errors import Invalid
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.schemas.estimates import AgreementOut, Compared, CoveredOut, EstimateOut, Rate
 from rules_engine.stats.agreement import Agreement, Comparison, measure_agreement
-from rules_engine.stats.estimate import Estimate, Labelled, Stratum, estimate_by_strata
-from rules_engine.stats.intervals import Interval, Sums, proportion_interval
+from rules_engine.stats.estimate import FEWEST_LABELS, Labelled, Stratum, estimate_by_strata
+from rules_engine.stats.intervals import Sums, proportion_interval
 from rules_engine.stats.periods import Period, by_period
 from rules_engine.store import judged
 from rules_engine.store.counts import Counts
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Label, Score
-from rules_engine.trust.basis import Basis, labelled_scores
-from rules_engine.trust.costs import totals
-from rules_engine.trust.periods import (
-    Covered,
-    as_utc,
-    covered_by,
-    draws_of,
-    periods_of,
-    scores_by_period,
-    uneven_labels,
-)
+from rules_engine.trust.costs import cascade, totals
+from rules_engine.trust.periods import as_utc, covered_by, draws_of, part_covered, periods_of, uneven_labels
+from rules_engine.trust.rule_setup import RuleSetup, labelled_scores, setup_of
 
 
-@dataclass(frozen=True, slots=True)
-class Rates:
-    #: Of the sure verdicts. None without any.
-    judged: Interval | None
-    unsure_share: float | None
-    corrected: Estimate | None
-    #: The scores that `corrected` speaks for: those of the periods that have labels.
-    covered: Covered | None
-    labels: int
-    #: The scores that were read, and whether they are a sample of more.
-    scores: int
-    sampled: bool
-    #: Why the judged targets may not stand for all that the rule matched.
-    warnings: list[str]
+async def estimate_rule(
+    pipeline: Pipeline, rule_id: str, start: float | None = None, end: float | None = None
+) -> EstimateOut:
+    """The pass rate as judged, and as corrected by the random labels."""
+    if start is not None and end is not None and start >= end:
+        raise Invalid("start", "is not before the end", "Give an earlier start, or a later end.")
+    return await pipeline.database.read(_estimate, pipeline.runtime, rule_id, start, end)
 
 
-def pass_rates(tx: Tx, basis: Basis) -> Rates:
-    basis.require_passing()
-    scores, whole = judged.sample(tx, basis.population)
-    pairs = labelled_scores(tx, basis, random=True)
+async def rule_agreement(pipeline: Pipeline, rule_id: str) -> AgreementOut:
+    """How the judge's answers compare with the random labels, and apart from those with the others."""
+    return await pipeline.database.read(_agreement, pipeline.runtime, rule_id)
+
+
+def _estimate(tx: Tx, runtime: Runtime, rule_id: str, start: float | None, end: float | None) -> EstimateOut:
+    setup = setup_of(tx, runtime, rule_id).during(start, end)
+    setup.require_passing()
+    scores, whole = judged.sample(tx, setup.population)
+    pairs = labelled_scores(tx, setup, random=True)
     sure = [score for score in scores if not score.unsure]
     periods = periods_of(scores, draws_of(pairs))
     labelled = [period for period in periods if period.labels]
     covered, inside = covered_by(labelled, scores), scores
-    if covered and covered.partial and not whole:
+    if part_covered(covered) and not whole:
         # A sample of their own, so that newer scores cannot crowd out the ones that the labels speak for.
-        inside, _ = judged.sample(tx, basis.population.written(labelled[0].after, labelled[-1].until))
-    corrected = estimate_by_strata(_strata(basis, labelled, inside, pairs))
-    return Rates(
-        judged=proportion_interval(sum(bool(score.would_pass) for score in sure), len(sure)),
+        inside, _ = judged.sample(tx, setup.population.written(labelled[0].after, labelled[-1].until))
+    found = estimate_by_strata(_strata(setup, labelled, inside, pairs))
+    return EstimateOut(
+        rule_id=rule_id,
+        model=setup.model,
+        judged=Rate.of(proportion_interval(sum(bool(score.would_pass) for score in sure), len(sure))),
         unsure_share=1 - len(sure) / len(scores) if scores else None,
-        corrected=corrected,
-        covered=covered if corrected else None,
+        corrected=Rate.of(found.corrected) if found else None,
+        covers=covered if found else None,
+        labels_only=Rate.of(found.labels_only) if found else None,
+        label_multiple=found.label_multiple if found else None,
         labels=len(pairs),
+        labels_needed=max(0, FEWEST_LABELS - len(pairs)),
         scores=len(scores),
         sampled=not whole,
-        warnings=gaps(tx, basis) + (_limits("corrected rate", periods, covered) if corrected else []),
+        warnings=coverage_warnings(tx, setup)
+        + (_limits("corrected rate", periods, covered) if found else []),
+        cascade=cascade(tx, runtime.catalogs.load(tx), rule_id, start, end),
     )
 
 
-def other_agreement(tx: Tx, basis: Basis) -> Agreement:
-    """Agreement with the labels that were not drawn at random."""
-    basis.require_passing()
-    pairs = labelled_scores(tx, basis, random=False)
-    return measure_agreement(_comparison(basis, score, label.passed) for label, score in pairs)
+def _agreement(tx: Tx, runtime: Runtime, rule_id: str) -> AgreementOut:
+    setup = setup_of(tx, runtime, rule_id)
+    setup.require_passing()
+    drawn, warnings = _random_agreement(tx, setup)
+    chosen = labelled_scores(tx, setup, random=False)
+    other = measure_agreement(_comparison(setup, score, label.passed) for label, score in chosen)
+    return AgreementOut(
+        rule_id=rule_id,
+        model=setup.model,
+        random=Compared.of(drawn),
+        other=Compared.of(other),
+        warnings=warnings,
+    )
 
 
-def random_agreement(tx: Tx, basis: Basis) -> tuple[Agreement, list[str]]:
+def _random_agreement(tx: Tx, setup: RuleSetup) -> tuple[Agreement, list[str]]:
     """Agreement with the random labels, and warnings. Its rate counts each period by its sure verdicts."""
-    basis.require_passing()
-    pairs = labelled_scores(tx, basis, random=True)
-    found = measure_agreement(_comparison(basis, score, bool(label.random_passed)) for label, score in pairs)
+    pairs = labelled_scores(tx, setup, random=True)
+    found = measure_agreement(_comparison(setup, score, bool(label.random_passed)) for label, score in pairs)
     if found.rate is None:
         return found, []
-    sure = [score for score in judged.sample(tx, basis.population)[0] if not score.unsure]
+    sure = [score for score in judged.sample(tx, setup.population)[0] if not score.unsure]
     pairs = [(label, score) for label, score in pairs if not score.unsure]
     periods = periods_of(sure, draws_of(pairs))
     labelled = [period for period in periods if period.labels]
@@ -94,11 +103,11 @@ def random_agreement(tx: Tx, basis: Basis) -> tuple[Agreement, list[str]]:
     return found, _limits("rate of agreement", periods, covered_by(labelled, sure))
 
 
-def gaps(tx: Tx, basis: Basis) -> list[str]:
+def coverage_warnings(tx: Tx, setup: RuleSetup) -> list[str]:
     """What the population leaves out, other than by sampling, which is fair."""
-    rule, population, found = basis.revision.rule, basis.population, []
+    rule, population, found = setup.revision.rule, setup.population, []
     narrowed = population.since > max(
-        min(past.started_at for past in basis.history.values()), population.start or 0
+        min(past.started_at for past in setup.history.values()), population.start or 0
     )
     start = population.since if narrowed else population.start
     if lost := unanswered(totals(tx, rule.id, start, population.end)):
@@ -110,22 +119,22 @@ def gaps(tx: Tx, basis: Basis) -> list[str]:
         found.append(
             "This rule sees only what its parents send on, which is unrepresentative of all traffic."
         )
-    if narrowed and basis.traffic_changed(math.nextafter(population.since, 0)):
+    if narrowed and setup.traffic_changed(math.nextafter(population.since, 0)):
         found.append("The filters have changed. Only scores under the present ones are counted.")
     elif narrowed:
         found.append("The question has changed. Only scores of the present one are counted.")
-    if (changed_at := _sampling_changed_at(tx, basis)) is not None:
+    if (changed_at := _sampling_changed_at(tx, setup)) is not None:
         found.append(
             f"The sampling rate changed at {as_utc(changed_at)}. Every score counts alike, so the time with "
             "the higher rate counts for more than its share of the traffic. Give a start after that."
         )
-    if any(score.model != basis.model for score in basis.recent):
-        found.append(f"The answering model has changed. Only scores by {basis.model} are counted.")
+    if any(score.model != setup.model for score in setup.recent):
+        found.append(f"The answering model has changed. Only scores by {setup.model} are counted.")
     return found
 
 
 def unanswered(spent: Counts) -> str:
-    """Such as "3 capped, 1 failed (4% of 100)". Empty when all got a score."""
+    """The targets that got no score, such as "3 capped, 1 failed (4% of 100)". Empty if none."""
     lost = {
         "capped": spent.capped,
         "skipped": spent.skipped,
@@ -141,10 +150,10 @@ def unanswered(spent: Counts) -> str:
     )
 
 
-def _sampling_changed_at(tx: Tx, basis: Basis) -> float | None:
+def _sampling_changed_at(tx: Tx, setup: RuleSetup) -> float | None:
     """The last time that the sampling rate changed, with scores of the population on both sides."""
-    population = basis.population
-    for before, after in reversed(list(pairwise(basis.history.values()))):
+    population = setup.population
+    for before, after in reversed(list(pairwise(setup.history.values()))):
         if before.rule.sampling_rate != after.rule.sampling_rate:
             sides = (
                 replace(population, end=min(after.started_at, population.end or math.inf)),
@@ -155,26 +164,26 @@ def _sampling_changed_at(tx: Tx, basis: Basis) -> float | None:
     return None
 
 
-def _limits(figure: str, periods: Sequence[Period], covered: Covered | None) -> list[str]:
+def _limits(figure: str, periods: Sequence[Period], covered: CoveredOut | None) -> list[str]:
     """Warnings about how the labels behind a figure are spread."""
     found = uneven_labels(periods)
-    if covered and covered.partial:
-        found.append(f"The {figure} covers only {covered}.")
+    if part := part_covered(covered):
+        found.append(f"The {figure} covers only {part}.")
     return (
         [" ".join([*found, "Label more in Review, which draws where labels are scarcest."])] if found else []
     )
 
 
 def _strata(
-    basis: Basis, periods: Sequence[Period], scores: Sequence[Score], pairs: Sequence[tuple[Label, Score]]
+    setup: RuleSetup, periods: Sequence[Period], scores: Sequence[Score], pairs: Sequence[tuple[Label, Score]]
 ) -> list[Stratum]:
-    strata = []
-    for inside, group in zip(
-        scores_by_period(periods, scores), _pairs_by_period(periods, pairs), strict=True
-    ):
-        seen = {score.id: score for score in (*inside, *(score for _, score in group))}
-        labelled = [Labelled(basis.prediction(score), bool(label.random_passed)) for label, score in group]
-        strata.append(Stratum(max(len(inside), 1), Sums.of(map(basis.prediction, seen.values())), labelled))
+    strata, groups = [], by_period(periods, scores, lambda score: score.created_at)
+    for inside, group in zip(groups, _pairs_by_period(periods, pairs), strict=True):
+        distinct = {score.id: score for score in (*inside, *(score for _, score in group))}
+        labelled = [Labelled(setup.prediction(score), bool(label.random_passed)) for label, score in group]
+        strata.append(
+            Stratum(max(len(inside), 1), Sums.of(map(setup.prediction, distinct.values())), labelled)
+        )
     return strata
 
 
@@ -184,5 +193,5 @@ def _pairs_by_period(
     return by_period(periods, pairs, lambda pair: pair[1].created_at)
 
 
-def _comparison(basis: Basis, score: Score, passed: bool) -> Comparison:
-    return Comparison(None if score.unsure else score.would_pass, passed, basis.prediction(score))
+def _comparison(setup: RuleSetup, score: Score, passed: bool) -> Comparison:
+    return Comparison(None if score.unsure else score.would_pass, passed, setup.prediction(score))

@@ -1,9 +1,9 @@
 """The periods into which a rule's stored scores and labels fall, and telling users what a figure covers."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
 
+from rules_engine.schemas.base import moment
+from rules_engine.schemas.estimates import CoveredOut
 from rules_engine.stats.periods import Drawn, Period, Scored, by_period, find_periods
 from rules_engine.store.tables.results import Label, Score
 
@@ -11,28 +11,12 @@ from rules_engine.store.tables.results import Label, Score
 _UNREMARKABLE = 0.02
 
 
-@dataclass(frozen=True, slots=True)
-class Covered:
-    """The scores that a figure speaks for: when the first and last were written, and their share of all."""
-
-    start: float
-    end: float
-    share: float
-
-    def __str__(self) -> str:
-        share = f"{self.share:.0%}" if self.share >= 0.01 else "under 1%"
-        return f"{share} of the scores, written from {as_utc(self.start)} to {as_utc(self.end)}"
-
-    @property
-    def partial(self) -> bool:
-        return self.share < 1 - _UNREMARKABLE
-
-
 def as_utc(time: float) -> str:
-    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return f"{moment(time):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def draws_of(pairs: Iterable[tuple[Label, Score]]) -> list[Drawn]:
+    """When each labelled score was written, and when its label was."""
     return [Drawn(score.created_at, label.created_at) for label, score in pairs]
 
 
@@ -47,15 +31,22 @@ def periods_of(
     )
 
 
-def scores_by_period(periods: Sequence[Period], scores: Iterable[Score]) -> list[list[Score]]:
-    return by_period(periods, scores, lambda score: score.created_at)
+def covered_by(periods: Sequence[Period], scores: Sequence[Score], since: float = 0.0) -> CoveredOut | None:
+    """The scores from `since` on that lie in the periods. None if there are none."""
+    written = (score.created_at for score in scores if score.created_at >= since)
+    times = [time for group in by_period(periods, written, float) for time in group]
+    if not times:
+        return None
+    return CoveredOut(start=moment(min(times)), end=moment(max(times)), share=len(times) / len(scores))
 
 
-def covered_by(periods: Sequence[Period], scores: Sequence[Score], since: float = 0.0) -> Covered | None:
-    """None if the periods hold none of the scores."""
-    groups = scores_by_period(periods, (score for score in scores if score.created_at >= since))
-    times = [score.created_at for group in groups for score in group]
-    return Covered(min(times), max(times), len(times) / len(scores)) if times else None
+def part_covered(covered: CoveredOut | None) -> str:
+    """The covered scores in words. Empty unless they leave out enough to warn of."""
+    if covered is None or covered.share >= 1 - _UNREMARKABLE:
+        return ""
+    share = f"{covered.share:.0%}" if covered.share >= 0.01 else "under 1%"
+    start, end = as_utc(covered.start.timestamp()), as_utc(covered.end.timestamp())
+    return f"{share} of the scores, written from {start} to {end}"
 
 
 def uneven_labels(periods: Sequence[Period], noun: str = "random label") -> list[str]:

@@ -5,7 +5,7 @@ import pytest
 from rules_engine.errors import Invalid
 from rules_engine.stats.audits import (
     Drift,
-    SecondOpinion,
+    SecondVerdict,
     check_drift,
     uniform_sample,
 )
@@ -13,7 +13,7 @@ from rules_engine.stats.calibration import calibrate
 
 
 def opinions(count, confidence, *, chance, least, disagreed=False):
-    return [SecondOpinion(confidence, disagreed, chance, least, (at + 0.5) / count) for at in range(count)]
+    return [SecondVerdict(confidence, disagreed, chance, least, (at + 0.5) / count) for at in range(count)]
 
 
 def test_escalations_are_thinned_to_the_audit_rate_of_their_own_time():
@@ -75,9 +75,9 @@ def test_overwhelming_evidence_does_not_overflow():
 @pytest.mark.parametrize(
     ("call", "field"),
     [
-        (lambda: uniform_sample([SecondOpinion(0.9, False, 5, 0.1, 0.5)]), "chance"),
-        (lambda: uniform_sample([SecondOpinion(0.9, False, 0.1, 0.2, 0.5)]), "least_chance"),
-        (lambda: uniform_sample([SecondOpinion(0.9, False, 0.1, 0.1, 2**40)]), "draw"),
+        (lambda: uniform_sample([SecondVerdict(0.9, False, 5, 0.1, 0.5)]), "chance"),
+        (lambda: uniform_sample([SecondVerdict(0.9, False, 0.1, 0.2, 0.5)]), "least_chance"),
+        (lambda: uniform_sample([SecondVerdict(0.9, False, 0.1, 0.1, 2**40)]), "draw"),
         (lambda: check_drift([], target_error=5), "targetError"),
         (lambda: check_drift([], target_error=0.05, earlier=-1), "earlier"),
         (lambda: check_drift([], target_error=0.05, false_alarm=0), "false_alarm"),

@@ -4,7 +4,7 @@ import pytest
 
 from rules_engine.cli.label_files import MAX_ROWS, LabelFile
 from rules_engine.errors import SpanjudgeError
-from rules_engine.trust.basis import MAX_LABELS
+from rules_engine.trust.rule_setup import MAX_LABELS
 from tests.servers import spanjudge
 from tests.trust.cases import first_rule, judge_all, of_rule, usual
 

@@ -1,5 +1,6 @@
-"""A dependent judge's answers as second opinions, each with its chance of having been asked for."""
+"""A dependent rule as a second judge, whose verdicts check those of the first."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,37 +8,43 @@ from itertools import pairwise
 from rules_engine.errors import Invalid
 from rules_engine.rules.rule import Rule
 from rules_engine.rules.sampling import draw
-from rules_engine.stats.audits import SecondOpinion, survives
+from rules_engine.stats.audits import SecondVerdict, survives
+from rules_engine.stats.periods import Drawn
 from rules_engine.store import judged
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
-from rules_engine.trust.basis import Basis
 from rules_engine.trust.costs import totals
 from rules_engine.trust.estimates import unanswered
+from rules_engine.trust.rule_setup import RuleSetup
 
 #: A calibration reads this many of the dependent's newest scores.
-MAX_OPINIONS = 10_000
+MAX_SECOND_VERDICTS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
-class Opinions:
-    """Second opinions that are a uniform draw from the verdicts judged under the same rates."""
+class Evidence:
+    """Randomly drawn verdicts, checked against labels or against a second judge."""
 
-    #: Each of the first judge's scores, and whether the second judge disagreed with it.
+    #: What users are told that one check is.
+    noun: str
+    #: Each score, and whether it failed the check.
     checked: list[tuple[Score, bool]]
-    #: When the chance of being drawn changed, oldest first.
+    drawn: list[Drawn]
+    #: When the chance of being drawn changed, apart from the sittings in `drawn`.
     changes: list[float]
-    #: What they leave out.
+    #: Scores that were written before this cannot be checked any more.
+    horizon: float
     warnings: list[str]
 
 
 def second_judges(catalog: Catalog, rule_id: str) -> list[Rule]:
-    """With another parent too, a dependent's chance of seeing a target is not known."""
+    """The rules that depend on this one alone. Another parent would hide their chance of seeing a target."""
     return [rule for rule in catalog.chains.dependents(rule_id) if rule.parents == (rule_id,)]
 
 
 def second_judge(catalog: Catalog, rule_id: str, wanted: str | None) -> Rule:
+    """The second judge with the wanted id, or else the only one."""
     able = second_judges(catalog, rule_id)
     if not able:
         remedy = "Add a rule that depends on it alone and set auditRate, or calibrate against labels."
@@ -52,10 +59,12 @@ def second_judge(catalog: Catalog, rule_id: str, wanted: str | None) -> Rule:
     return named[0]
 
 
-def paired(tx: Tx, first: Basis, second: Basis, answers: Sequence[Score]) -> list[tuple[Score, Score]]:
+def paired(
+    tx: Tx, first: RuleSetup, second: RuleSetup, answers: Sequence[Score]
+) -> list[tuple[Score, Score]]:
     """Each of the dependent's scores after the first judge's score that led to it, in the same order."""
-    answers = [one for one in answers if second.population.holds(one) and one.would_pass is not None]
-    scores = judged.of_targets(tx, first.population.rule_id, [one.target for one in answers])
+    answers = [score for score in answers if second.population.holds(score) and score.would_pass is not None]
+    scores = judged.of_targets(tx, first.population.rule_id, [answer.target for answer in answers])
     return [
         (score, answer)
         for answer in answers
@@ -65,11 +74,12 @@ def paired(tx: Tx, first: Basis, second: Basis, answers: Sequence[Score]) -> lis
     ]
 
 
-def second_opinions(tx: Tx, first: Basis, second: Basis) -> Opinions:
+def second_verdicts(tx: Tx, first: RuleSetup, second: RuleSetup) -> Evidence:
+    """The first judge's scores that the second also answered, thinned to a uniform draw."""
     rule, dependent = first.revision.rule, second.revision.rule
-    answers = judged.newest(tx, dependent.id, MAX_OPINIONS)
+    answers = judged.newest(tx, dependent.id, MAX_SECOND_VERDICTS)
     # Audits wait behind escalations, so only a stretch in which both were answered is a fair sample.
-    since = answers[-1].created_at if len(answers) == MAX_OPINIONS else 0.0
+    since = answers[-1].created_at if len(answers) == MAX_SECOND_VERDICTS else 0.0
     until = judged.waiting_since(tx, dependent.id)
     checked = []
     for score, answer in paired(tx, first, second, answers):
@@ -77,16 +87,17 @@ def second_opinions(tx: Tx, first: Basis, second: Basis) -> Opinions:
         if score.created_at < since or (until and score.created_at >= until) or then.parents != (rule.id,):
             continue
         audit_rate = first.history[score.revision or 0].rule.audit_rate
-        opinion = SecondOpinion(
+        verdict = SecondVerdict(
             confidence=score.confidence or 0.0,
             disagreed=score.would_pass != answer.would_pass,
             chance=then.sampling_rate if score.unsure else audit_rate,
             least_chance=min(then.sampling_rate, audit_rate),
             draw=draw(score.target, f"thin:{rule.id}"),
         )
-        if survives(opinion):
-            checked.append((score, opinion.disagreed))
+        if survives(verdict):
+            checked.append((score, verdict.disagreed))
     changes = [since, second.population.since, *_rate_changes(first), *_rate_changes(second)]
+    changes += [until] if until else []
 
     warnings = []
     if not rule.audit_rate:
@@ -99,13 +110,17 @@ def second_opinions(tx: Tx, first: Basis, second: Basis) -> Opinions:
         warnings.append(
             f"{dependent.name!r} left some unanswered: {lost}. The bound assumes those are typical."
         )
-    return Opinions(checked, sorted([*changes, until] if until else changes), warnings)
+    # Audits are drawn as the scores come, so they all count as one sitting that never ends.
+    drawn = [Drawn(score.created_at, math.inf) for score, _ in checked]
+    newest = max((score.created_at for score, _ in checked), default=0.0)
+    horizon = max((change for change in changes if change <= newest), default=0.0)
+    return Evidence("second opinion", checked, drawn, changes, horizon, warnings)
 
 
-def _rate_changes(basis: Basis) -> list[float]:
+def _rate_changes(setup: RuleSetup) -> list[float]:
     """When the rule's audit rate or sampling rate changed, or it was paused or resumed."""
     rates = [
         (past.started_at, (past.rule.audit_rate, past.rule.sampling_rate, past.rule.enabled))
-        for past in basis.history.values()
+        for past in setup.history.values()
     ]
     return [at for (_, before), (at, after) in pairwise(rates) if before != after]

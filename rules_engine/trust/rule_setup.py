@@ -1,0 +1,167 @@
+"""What a rule's statistics rest on: its present question and filters, and the model that now answers it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from itertools import pairwise
+
+import orjson
+
+from rules_engine.errors import Invalid
+from rules_engine.judges.kind import Kind
+from rules_engine.judges.kinds import kind_of, likely_kind, provider_of
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.verdict import MIDDLE
+from rules_engine.store import configuration, judged, labels
+from rules_engine.store.catalog import Catalog
+from rules_engine.store.judged import Population
+from rules_engine.store.sql import Tx
+from rules_engine.store.tables.results import Label, Score
+
+#: Statistics read this many of the newest labels of each kind.
+MAX_LABELS = 10_000
+_RECENT = 100
+
+
+@dataclass(frozen=True, slots=True)
+class RuleSetup:
+    """A rule as it judges today, and which of its stored scores were given in the same way."""
+
+    revision: Revision
+    kind: Kind
+    #: A digest of all that gives a score its meaning. The gate is no part of it.
+    digest: str
+    population: Population
+    #: Every revision of the rule by its number, oldest first.
+    history: Mapping[int, Revision]
+    #: The latest scores for which the present model was asked, newest first.
+    recent: Sequence[Score]
+    #: When a rule that this one depends on last changed what it sends on. 0 if none has.
+    upstream_changed_at: float
+
+    def revision_at(self, time: float) -> Revision:
+        """The revision that stood at that time, or else the first."""
+        revisions = list(self.history.values())
+        return next((past for past in reversed(revisions) if past.started_at <= time), revisions[0])
+
+    def traffic_changed(self, since: float) -> bool:
+        """Whether the rule takes other targets than it did at that time."""
+        return self.upstream_changed_at > since or _traffic(self.revision_at(since)) != _traffic(
+            self.revision
+        )
+
+    @property
+    def decides(self) -> bool:  # moved
+        return self.kind.has_confidence
+
+    @property
+    def model(self) -> str:
+        return self.population.model
+
+    @property
+    def can_pass(self) -> bool:
+        """Whether its scores pass or fail at all."""
+        choice = self.kind.reads_decision and self.revision.decision.type == "choice"
+        return not choice or bool(self.revision.template.clean_value)
+
+    def require_passing(self) -> None:
+        if not self.can_pass:
+            problem = (
+                f"{self.revision.rule.name!r} is a choice with no cleanValue, so nothing passes or fails"
+            )
+            raise Invalid("", problem, "Set its template's cleanValue to the option that passes.")
+
+    def during(self, start: float | None, end: float | None) -> "RuleSetup":
+        """The same, counting only the scores that charts place in this period."""
+        return replace(self, population=replace(self.population, start=start, end=end))
+
+    def prediction(self, score: Score) -> float:
+        """The judge's chance that the target passes. A chat judge has none, so its score stands in."""
+        decision, template, spread = self.revision.decision, self.revision.template, score.probabilities
+        if score.value is None:
+            chance = spread.get(template.clean_value, 0.0) if spread else float(bool(score.would_pass))
+        else:
+            high = score.value
+            if decision.type == "score" and spread:
+                high = sum(p for level, p in spread.items() if int(level) / (len(spread) - 1) >= MIDDLE)
+            chance = high if template.higher_is_better else 1 - high
+        return min(max(chance, 0.0), 1.0)
+
+
+async def read_setup(pipeline: Pipeline, rule_id: str) -> RuleSetup:
+    return await pipeline.database.read(setup_of, pipeline.runtime, rule_id)
+
+
+def setup_of(tx: Tx, runtime: Runtime, rule_id: str, edited: Catalog | None = None) -> RuleSetup:
+    """Reads a rule's setup. The answering model is that of the newest score, or else the one asked for.
+
+    Within an edit, give the editor's catalog: loading one there would cache it before the edit is done.
+    """
+    catalog = edited or runtime.catalogs.load(tx)
+    revision, latest = catalog.rule(rule_id), judged.newest(tx, rule_id, _RECENT)
+    stored = catalog.connections.get(revision.rule.connection_id)
+    if stored or not revision.rule.connection_id:
+        kind = kind_of(revision, stored.connection if stored else None)
+        usual = provider_of(stored.connection).model(stored.connection, runtime.environ) if stored else ""
+        asked = revision.model or usual
+    else:
+        kind = likely_kind(has_confidence=not latest or latest[0].confidence is not None)
+        asked = latest[0].requested_model if latest else revision.model
+    recent = [score for score in latest if score.requested_model == asked]
+    digest = _digest(revision, kind)
+    history = {past.number: past for past in configuration.revisions(tx, rule_id)}
+    same = [
+        past
+        for past in history.values()
+        if _digest(past, kind) == digest and _traffic(past) == _traffic(revision)
+    ]
+    upstream = _upstream_changed_at(tx, catalog, revision)
+    numbers, model = frozenset(past.number for past in same), recent[0].model if recent else asked
+    population = Population(rule_id, numbers, model, max(min(past.started_at for past in same), upstream))
+    return RuleSetup(revision, kind, digest, population, history, recent, upstream)
+
+
+def labelled_scores(
+    tx: Tx, setup: RuleSetup, *, random: bool, since: float = 0.0
+) -> list[tuple[Label, Score]]:
+    """The labels of one kind, given from `since` on, that are about a score of the population; with it."""
+    rule_id = setup.population.rule_id
+    found = labels.standing(tx, rule_id, MAX_LABELS, random=random, since=since)
+    scores = judged.of_targets(tx, rule_id, [label.target for label in found])
+    pairs = ((label, scores.get(label.target)) for label in found)
+    return [(label, score) for label, score in pairs if score and setup.population.holds(score)]
+
+
+def oldest_drawable(runtime: Runtime) -> float:
+    """Spans from before this time are gone, or kept because they have a label, which is no fair draw."""
+    kept = runtime.options.span_retention_seconds
+    return runtime.clock() - kept if kept else 0.0
+
+
+def _traffic(revision: Revision) -> tuple[object, ...]:
+    """What decides which targets a rule takes, apart from chance. Order and spelling are no part of it."""
+    filters = frozenset((test.name, test.operator, frozenset(test.operands)) for test in revision.filters)
+    return filters, revision.rule.calls_only, frozenset(revision.rule.parents)
+
+
+def _upstream_changed_at(tx: Tx, catalog: Catalog, revision: Revision) -> float:
+    """When the filters of any rule above this one last changed."""
+    changed_at, visited, waiting = 0.0, set[str](), set(revision.rule.parents)
+    while waiting:
+        visited.add(rule_id := waiting.pop())
+        if parent := catalog.rules.get(rule_id):
+            waiting |= set(parent.rule.parents) - visited
+            for before, after in pairwise(configuration.revisions(tx, rule_id)):
+                if _traffic(before) != _traffic(after):
+                    changed_at = max(changed_at, after.started_at)
+    return changed_at
+
+
+def _digest(revision: Revision, kind: Kind) -> str:
+    """Digests the question's meaning. Calibrations store it, so changing the recipe makes all stale."""
+    sources = {name: revision.sources[name] for name in kind.wording(revision).variables}
+    mapping = {name: (source.field, source.path_text) for name, source in sources.items()}
+    meaning = [*kind.meaning(revision), mapping, revision.template.higher_is_better, revision.rule.scope]
+    return sha256(orjson.dumps(meaning, option=orjson.OPT_SORT_KEYS)).hexdigest()
