@@ -1,13 +1,16 @@
-"""Routes for how rules are doing: their stats and their diagnostics."""
+"""Routes for how rules are doing: their stats and diagnostics, and a draft's forecast."""
 
 from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from rules_engine.api.trials import PreviewRequest, draft_revision
 from rules_engine.insights import diagnostics, stats
+from rules_engine.insights.forecast import forecast
 from rules_engine.schemas.base import Listed
 from rules_engine.schemas.diagnostics import Diagnostic
+from rules_engine.schemas.forecasts import Forecast
 from rules_engine.schemas.stats import Stats
 from rules_engine.web.parameters import App, FiltersQuery, query_filters
 
@@ -33,3 +36,9 @@ async def list_diagnostics(
 ) -> Listed[Diagnostic]:
     """What keeps a rule, or any rule, from scoring as it should, with the remedy."""
     return Listed(data=await diagnostics.diagnose(app, rule_id or None))
+
+
+@router.post("/evaluation-rules/forecast")
+async def forecast_rule(app: App, body: PreviewRequest) -> Forecast:
+    """What a draft rule would call and cost in a day, by the last day's traffic. The body is a preview's."""
+    return await forecast(app, draft_revision(app, await app.catalog(), body.rule))

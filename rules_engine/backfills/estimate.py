@@ -7,27 +7,23 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-import orjson
-
 from rules_engine.backfills.picks import Order, Pick, followers, pick
 from rules_engine.backfills.runs import check_order
 from rules_engine.backfills.twins import call_shares
-from rules_engine.judges.hosted.prices import Pricer
-from rules_engine.judges.hosted.protocol import Tokens
-from rules_engine.judges.providers import PROVIDERS, endpoint
+from rules_engine.insights.costs import Workload, likely_cost
+from rules_engine.judges.calls import share_calls
+from rules_engine.judges.kinds import prepare
 from rules_engine.pipeline.loading import load_target
-from rules_engine.pipeline.plan import render_for
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.admission import mismatch
-from rules_engine.rules.questions import ChatRequest, Request
+from rules_engine.rules.questions import Request
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
 from rules_engine.rules.variables import Subject
-from rules_engine.store import backfills, evaluations, scores
+from rules_engine.store import backfills, evaluations
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.database import renew_snapshot
 from rules_engine.store.evaluations import EvaluationQuery
-from rules_engine.store.scores import ScoreQuery
 from rules_engine.store.sql import Tx
 
 SAMPLED_SPANS = 2000
@@ -35,10 +31,8 @@ RENDERED_TARGETS = 300
 #: Where targets are huge, those that were rendered in this time stand for the rest.
 RENDERING_SECONDS = 30.0
 
+#: How many of a parent's newest evaluations tell how often it escalates.
 _RECENT = 200
-_BYTES_PER_TOKEN = 4
-#: A chat judge's reply, until the rule has scores that say better.
-_REPLY_TOKENS = 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,17 +72,6 @@ class Estimate:
 
 
 @dataclass(slots=True)
-class _Load:
-    """One rule's work on the rendered targets. A call that rules or twins share counts in part."""
-
-    model: str = ""
-    evaluations: float = 0.0
-    skipped: float = 0.0
-    calls: float = 0.0
-    tokens: float = 0.0
-
-
-@dataclass(slots=True)
 class _Sample:
     spans: int
     exact: bool = True
@@ -97,9 +80,9 @@ class _Sample:
     scale: float = 1.0
     matched: dict[str, int] = field(default_factory=dict)
     already_judged: dict[str, float] = field(default_factory=dict)
-    direct: dict[str, _Load] = field(default_factory=lambda: defaultdict(_Load))
+    direct: dict[str, Workload] = field(default_factory=lambda: defaultdict(Workload))
     #: What each dependent would do if all of the direct work escalated to it.
-    escalated: dict[str, _Load] = field(default_factory=lambda: defaultdict(_Load))
+    escalated: dict[str, Workload] = field(default_factory=lambda: defaultdict(Workload))
 
 
 async def estimate(runtime: Runtime, catalog: Catalog, order: Order) -> Estimate:
@@ -111,18 +94,18 @@ async def estimate(runtime: Runtime, catalog: Catalog, order: Order) -> Estimate
         found = (sample.matched.get(rule_id, 0), sample.already_judged.get(rule_id, 0))
         matched, already = (round(count * sample.span_scale) for count in found)
         to_judge, to_skip = (round(count * sample.scale) for count in (load.evaluations, load.skipped))
-        cost = _times(await _cost(runtime, catalog, revision, load), sample.scale)
+        cost = _times(await likely_cost(runtime, catalog, revision, load), sample.scale)
         rules.append(RuleEstimate(rule_id, revision.rule.name, matched, already, to_judge, to_skip, cost))
     shares = await runtime.database.read(_escalating_shares, catalog, order, sample.escalated)
     for rule_id, load in sample.escalated.items():
         revision, share = catalog.rules[rule_id], shares[rule_id]
         calls = load.calls * sample.scale
-        cost = _times(await _cost(runtime, catalog, revision, load), sample.scale)
+        cost = _times(await likely_cost(runtime, catalog, revision, load), sample.scale)
         likely = None if share is None else round(calls * share)
         escalations.append(
             EscalationEstimate(rule_id, revision.rule.name, likely, _times(cost, share), round(calls), cost)
         )
-    costs = [one.cost_usd for one in rules if one.cost_usd is not None]
+    costs = [rule.cost_usd for rule in rules if rule.cost_usd is not None]
     return Estimate(
         sample.spans,
         sample.exact,
@@ -143,8 +126,8 @@ def _sample(tx: Tx, runtime: Runtime, catalog: Catalog, order: Order) -> _Sample
     rate = 1.0 if whole else order.sample_rate
     picked = pick(tx, catalog, order if whole else replace(order, sample_rate=1.0), order.rule_ids, places)
     by_target: dict[Target, list[Pick]] = defaultdict(list)
-    for one in picked.picks:
-        by_target[one.target].append(one)
+    for each in picked.picks:
+        by_target[each.target].append(each)
     chosen = random.Random(0).sample(sorted(by_target), min(len(by_target), RENDERED_TARGETS))
     sample.span_scale = total / len(places)
     sample.matched = dict(picked.matched)
@@ -155,8 +138,8 @@ def _sample(tx: Tx, runtime: Runtime, catalog: Catalog, order: Order) -> _Sample
             break
         rendered += 1
         renew_snapshot(tx)
-        material = load_target(tx, target, documents=True)
-        subject = material.subject if material else None
+        loaded = load_target(tx, target, documents=True)
+        subject = loaded.subject if loaded else None
         revisions = [each.revision for each in by_target[target]]
         shares = dict.fromkeys(revisions, 1.0)
         if subject:
@@ -179,58 +162,23 @@ def _add(
     catalog: Catalog,
     shares: Mapping[Revision, float],
     subject: Subject | None,
-    loads: dict[str, _Load],
+    loads: dict[str, Workload],
 ) -> list[Revision]:
     """Adds one target's calls to the loads, and returns the rules that would ask their judge."""
-    calls: dict[object, list[tuple[Revision, Request]]] = defaultdict(list)
+    requests: dict[Revision, tuple[str, Request]] = {}
     for revision, share in shares.items():
         stored = catalog.connections.get(revision.rule.connection_id)
-        request = (
-            render_for(revision, subject, stored.connection, runtime).request if subject and stored else None
-        )
-        if request is None or not share:
-            loads[revision.rule.id].skipped += 1
-        elif isinstance(request, ChatRequest):
-            calls[revision.rule.id].append((revision, request))
+        request = None
+        if share and subject and stored:
+            request = prepare(revision, subject, stored.connection, runtime.environ).request
+        if request:
+            requests[revision] = revision.rule.connection_id, request
         else:
-            state = orjson.dumps(request.state, option=orjson.OPT_SORT_KEYS)
-            calls[revision.rule.connection_id, request.model, state].append((revision, request))
-    for call in calls.values():
-        for revision, request in call:
-            load, share = loads[revision.rule.id], shares[revision]
-            load.model = request.model
-            load.evaluations += share
-            load.skipped += 1 - share
-            load.calls += share / len(call)
-            load.tokens += share * _size(request, len(call)) / _BYTES_PER_TOKEN
-    return [revision for call in calls.values() for revision, _ in call]
-
-
-def _size(request: Request, sharing: int) -> float:
-    if isinstance(request, ChatRequest):
-        return len(request.prompt.encode())
-    return len(orjson.dumps(request.state)) / sharing + len(orjson.dumps(request.questions))
-
-
-async def _cost(runtime: Runtime, catalog: Catalog, revision: Revision, load: _Load) -> float | None:
-    """By the price of the tokens or, where only the host knows it, by what the rule's last scores cost."""
-    if not load.evaluations:
-        return 0.0
-    connection = catalog.connections[revision.rule.connection_id].connection
-    provider = PROVIDERS[connection.provider]
-    if provider.wire is None:
-        return 0.0
-    recent = await runtime.database.read(scores.page, ScoreQuery(rule_id=revision.rule.id), _RECENT)
-    recent = [score for score in recent if score.requested_model == load.model]
-    usual = _REPLY_TOKENS if provider.kind == "chat" else 0
-    replies = [score.output_tokens for score in recent if score.output_tokens is not None] or [usual]
-    tokens = Tokens(round(load.tokens / load.calls), round(fmean(replies)))
-    pricer = Pricer(connection, endpoint(connection, runtime.environ), provider.price_vendor)
-    each, _ = await pricer.cost(tokens, None, load.model, load.model)
-    if each is not None:
-        return each * load.calls
-    paid = [score.cost_usd for score in recent if score.cost_usd is not None]
-    return fmean(paid) * load.evaluations if paid else None
+            loads[revision.rule.id].add(None)
+    for call in share_calls(requests):
+        for revision in call:
+            loads[revision.rule.id].add(requests[revision][1], shares[revision], len(call))
+    return list(requests)
 
 
 def _escalating_shares(
@@ -261,4 +209,5 @@ def _finding_share(tx: Tx, rule_id: str) -> float | None:
 
 
 def _times(amount: float | None, factor: float | None) -> float | None:
+    """The product, which is unknown if either is."""
     return None if amount is None or factor is None else amount * factor

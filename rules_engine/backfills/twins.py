@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rules_engine.backfills.picks import Order, pick
 from rules_engine.pipeline.loading import load_target
-from rules_engine.rules.render import render
+from rules_engine.rules.render import read_variables
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
 from rules_engine.rules.variables import Subject
@@ -32,7 +32,7 @@ def call_shares(
         taken |= {row.rule_id for row in rows if row.status != "skipped"} - picked
         for revision in revisions:
             if revision.rule.id in picked:
-                sharing[revision] += not render(revision, theirs, decision=False, default_model="").missing
+                sharing[revision] += not read_variables(revision, revision.prompt, theirs).missing
     return {revision: 0.0 if revision.rule.id in taken else 1 / count for revision, count in sharing.items()}
 
 
@@ -42,7 +42,7 @@ def _twins(tx: Tx, ours: Subject) -> Iterator[tuple[Target, Subject]]:
     candidates = possible_twins(tx, [span] if describe(span).role == "call" else [])
     for ids, nested in candidates.get((span.trace_id, span.span_id), {}).items():
         twin = Target("span", *ids)
-        if material := load_target(tx, twin, documents=True):
-            theirs = material.subject
+        if loaded := load_target(tx, twin, documents=True):
+            theirs = loaded.subject
             if are_twins(span, ours.conversation, theirs.spans[0], theirs.conversation, nested=nested):
                 yield twin, theirs

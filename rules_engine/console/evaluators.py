@@ -17,12 +17,11 @@ from rules_engine.insights.evaluations import EvaluationSearch, list_evaluations
 from rules_engine.insights.overview import rule_rows, score_histogram
 from rules_engine.insights.stats import rule_stats
 from rules_engine.insights.traces import has_spans
-from rules_engine.judges.providers import PROVIDERS, model_for
-from rules_engine.rules.rule import Revision
+from rules_engine.judges.kinds import kind_of
+from rules_engine.judges.providers import model_for
 from rules_engine.schemas.base import Page, moment
 from rules_engine.schemas.evaluations import Status
 from rules_engine.schemas.stats import Stats
-from rules_engine.store.catalog import Catalog
 from rules_engine.web.parameters import App, paging
 
 router = APIRouter()
@@ -47,8 +46,9 @@ async def overview_tab(request: Request, app: App, rule_id: str, period: str = "
     catalog, end = await app.catalog(), app.runtime.clock()
     revision, start = catalog.rule(rule_id), end - seconds_of(period)
     stats = await rule_stats(app, rule_id, moment(start))
-    decides = is_decision_rule(revision, catalog)
-    bins, categories = await score_histogram(app, rule_id, start, with_confidence=decides)
+    stored = catalog.connections.get(revision.rule.connection_id)
+    kind = kind_of(revision, stored.connection if stored else None)
+    bins, categories = await score_histogram(app, rule_id, start, with_confidence=kind.has_confidence)
     return await render_tab(
         request,
         rule_id,
@@ -57,7 +57,7 @@ async def overview_tab(request: Request, app: App, rule_id: str, period: str = "
         period=period,
         stats=stats,
         lines=_lines(stats),
-        answers=revision.decision.type if decides else "chat",
+        answers=revision.decision.type if kind.reads_decision else "score",
         bins=bins,
         options=categories.most_common(12),
         diagnostics=await diagnose(app, rule_id),
@@ -85,13 +85,14 @@ async def configuration_tab(request: Request, app: App, rule_id: str) -> Respons
     catalog = await app.catalog()
     revision = catalog.rule(rule_id)
     stored = catalog.connections.get(revision.rule.connection_id)
+    connection = stored.connection if stored else None
     return await render_tab(
         request,
         rule_id,
         "rule_configuration.html",
-        connection=stored.connection if stored else None,
-        model=revision.model or (model_for(stored.connection, app.runtime.environ) if stored else ""),
-        decides=is_decision_rule(revision, catalog),
+        connection=connection,
+        model=revision.model or (model_for(connection, app.runtime.environ) if connection else ""),
+        kind=kind_of(revision, connection),
     )
 
 
@@ -117,12 +118,8 @@ async def retry(request: Request, app: App, evaluation_id: Annotated[int, Path(g
     return redirect(local_path(form.text("next")), "The evaluation is queued again.")
 
 
-def is_decision_rule(revision: Revision, catalog: Catalog) -> bool:
-    stored = catalog.connections.get(revision.rule.connection_id)
-    return stored is not None and PROVIDERS[stored.connection.provider].kind == "decision"
-
-
 def _lines(stats: Stats) -> list[Line]:
+    """The lines of the chart of scores over time."""
     drawn = (
         ("Mean score", "mean_value", "accent"),
         ("Pass rate", "pass_rate", "good"),

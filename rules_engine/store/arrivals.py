@@ -18,6 +18,8 @@ class Arrivals:
 
 
 def since(tx: Tx, start: float) -> Arrivals:
+    """The spans that have arrived from `start` on."""
+
     def arrival(least_id: int) -> float:
         query = select(SPANS.c.arrived_at).where(SPANS.c.id >= least_id).order_by(SPANS.c.id).limit(1)
         return tx.scalar(query) or start

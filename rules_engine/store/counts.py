@@ -20,6 +20,8 @@ _C = COUNTS.c
 
 @dataclass(frozen=True, slots=True)
 class Counts:
+    """What a rule did in some period."""
+
     #: Targets offered to the rule: for a dependent rule, its parents' findings and audits.
     seen: int = 0
     matched: int = 0
@@ -44,7 +46,7 @@ class Counts:
 
     @property
     def cost(self) -> float | None:
-        """None when there were calls, and none had a known price."""
+        """The dollars spent. None when there were calls, and none had a known price."""
         return None if self.unpriced and not self.priced else self.cost_usd
 
     @property
@@ -107,6 +109,7 @@ def series(tx: Tx, rule_id: str, start: float, end: float, step: int) -> dict[in
 
 
 def by_rule(tx: Tx, start: float, end: float) -> dict[str, Counts]:
+    """The totals of a period, by the id of each rule that has any."""
     query = _within(select(_C.rule_id, *_SUMS), start, end).group_by(_C.rule_id)
     return _keyed(tx, query)
 
@@ -136,7 +139,7 @@ def _keyed(tx: Tx, query: Select[Any]) -> dict[Any, Counts]:
 
 
 def _within(query: Select[Any], start: float, end: float) -> Select[Any]:
-    """Takes in the whole of the minute in which the period starts."""
+    """Narrows a query to a period, with the whole of the minute in which that starts."""
     return query.where(_C.start >= int(start) // MINUTE * MINUTE, _C.start <= int(end), _C.start != end)
 
 

@@ -18,6 +18,8 @@ Origin = Literal["live", "escalation", "audit", "backfill", "test"]
 
 
 class Token(IntEnum):
+    """Whether an evaluation has its token of the cap, needs one, or is in line for one."""
+
     SETTLED = 0
     NEEDED = 1
     QUEUED = 2
@@ -60,17 +62,17 @@ class EvaluationQuery:
 
 
 def add(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
-    """A rule that already has an evaluation of this target and round keeps that one."""
+    """Stores new evaluations. A rule that has one of this target and round already keeps it."""
     execute_many(tx, insert_new(tx, EVALUATIONS), rows)
 
 
 def change(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Each row has the id as `evaluation`, and the same columns to set."""
+    """Updates evaluations. Each row has the id as `evaluation`, and the same columns to set."""
     execute_many(tx, _UPDATE, rows)
 
 
 def set_tokens(tx: Tx, tokens: Mapping[int, Token]) -> None:
-    """By id. An evaluation that has ended in the meantime is left alone."""
+    """Sets the evaluations' tokens, by id. One that has ended in the meantime is left alone."""
     tx.execute(
         _SET_TOKEN, [{"evaluation": key, "token": int(token)} for key, token in sorted(tokens.items())]
     )
@@ -86,7 +88,7 @@ def by_id(tx: Tx, evaluation_id: int) -> Evaluation | None:
 
 
 def of_targets(tx: Tx, targets: Iterable[str], *, lock: bool = False) -> list[Evaluation]:
-    """Every rule's. With the lock, two parents that finish at once cannot miss each other's finding."""
+    """Every rule's evaluations of the targets. The lock lets two parents see each other's finding."""
     query = _LOCKED if lock else _OF_TARGETS
     return [
         row for chunk in chunks(sorted(targets)) for row in fetch(tx, Evaluation, query, {"targets": chunk})
@@ -146,6 +148,7 @@ def wake_targets(tx: Tx, targets: Iterable[str], now: float) -> list[Job]:
 
 
 def move_rule(tx: Tx, rule_id: str, revision: int, connection_id: str) -> list[Job]:
+    """Gives a rule's waiting work to another connection, under this revision."""
     return _change_pending(tx, _E.rule_id == rule_id, revision=revision, connection_id=connection_id)
 
 
@@ -159,7 +162,7 @@ def end_pending(
 
 
 def page(tx: Tx, query: EvaluationQuery, limit: int, offset: int = 0) -> list[Evaluation]:
-    """Newest first."""
+    """A page of the query's evaluations, newest first."""
     statement = (
         select(EVALUATIONS).where(*_conditions(query)).order_by(_E.id.desc()).limit(limit).offset(offset)
     )

@@ -27,7 +27,7 @@ class Cutoff(NamedTuple):
 
 
 def expire_spans(tx: Tx, cutoff: Cutoff, after_id: int) -> int | None:
-    """The whole trace of a labelled or waiting target stays, because its other spans give context."""
+    """Deletes old spans. The whole trace of a labelled or waiting target stays, to give it context."""
     ids, cursor = _old(tx, SPANS.c.id, SPANS.c.arrived_at, cutoff, after_id)
     if ids:
         traces = set(tx.scalars(select(SPANS.c.trace_id).where(SPANS.c.id.in_(ids))))

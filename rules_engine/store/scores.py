@@ -68,7 +68,7 @@ class Failures(NamedTuple):
 
 
 def add(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Each row has every column but `serial`."""
+    """Stores scores and counts them. Each row has every column but `serial`."""
     if rows:
         execute_many(tx, _INSERT, rows)
         _adjust_totals(tx, ((row["rule_id"], row["name"]) for row in rows), 1)
@@ -90,7 +90,7 @@ def of_evaluations(tx: Tx, evaluation_ids: Iterable[int]) -> dict[int | None, Sc
 
 
 def page(tx: Tx, query: ScoreQuery, limit: int, offset: int = 0) -> list[Score]:
-    """Newest first."""
+    """A page of the query's scores, newest first."""
     return fetch(tx, Score, _newest_first(tx, query).limit(limit).offset(offset))
 
 
@@ -111,6 +111,7 @@ def total(tx: Tx, query: ScoreQuery, at_most: int) -> tuple[int, bool]:
 
 
 def names(tx: Tx) -> list[str]:
+    """The first thousand names of stored scores, in order."""
     column = SCORE_TOTALS.c.name
     return list(
         tx.scalars(select(column).where(SCORE_TOTALS.c.total > 0).distinct().order_by(column).limit(1000))
@@ -118,6 +119,7 @@ def names(tx: Tx) -> list[str]:
 
 
 def failures(tx: Tx, query: ScoreQuery) -> list[Failures]:
+    """The newest failed evaluations that the query selects, counted by name and class."""
     if query.failed is False or (query.least, query.most, query.passed) != (None, None, None) or query.unsure:
         return []
     return [Failures(*row) for row in tx.execute(_FAILURES.where(*_conditions(query, _F)))]
@@ -153,7 +155,7 @@ def _indexed_verdicts(query: ScoreQuery) -> Iterator[list[Any]]:
 
 
 def _conditions(query: ScoreQuery, c: Any = _S, *, indexed: bool = True) -> Iterator[ColumnElement[bool]]:
-    """An expression has no index. SQLite keeps no statistics here, so that is how it is told which to use."""
+    """The query as SQL. Unless `indexed`, columns become expressions, which SQLite has no index for."""
     name, rule_id, created_at = c.name, c.rule_id, c.created_at
     if not indexed:
         name, rule_id, created_at = name.concat(""), rule_id.concat(""), created_at + 0

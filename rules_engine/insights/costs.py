@@ -1,0 +1,55 @@
+"""What calls that have not been made would cost, for forecasts and for backfills' estimates."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+from rules_engine.judges.kinds import kind_of
+from rules_engine.pipeline.runtime import Runtime
+from rules_engine.rules.questions import Request
+from rules_engine.rules.rule import Revision
+from rules_engine.store import scores
+from rules_engine.store.catalog import Catalog
+from rules_engine.store.scores import ScoreQuery
+
+#: How many of a rule's newest scores tell the length of a reply, and what a call was charged.
+_RECENT_SCORES = 200
+
+
+@dataclass(slots=True)
+class Workload:
+    """The requests of one rule. A call that rules or twins share counts in part."""
+
+    model: str = ""
+    evaluations: float = 0.0
+    skipped: float = 0.0
+    calls: float = 0.0
+    tokens: float = 0.0
+
+    def add(self, request: Request | None, share: float = 1.0, sharing: int = 1) -> None:
+        """Counts a target, of which `share` is judged, in a call of `sharing` rules. None is a skip."""
+        self.skipped += 1 - share if request else 1
+        if request:
+            self.model = request.model
+            self.evaluations += share
+            self.calls += share / sharing
+            self.tokens += share * request.likely_tokens(sharing)
+
+
+async def likely_cost(runtime: Runtime, catalog: Catalog, revision: Revision, load: Workload) -> float | None:
+    """The workload's dollars, by the price of its tokens or else by what the rule's last scores cost.
+
+    None when neither is known.
+    """
+    if not load.evaluations:
+        return 0.0
+    if (stored := catalog.connections.get(revision.rule.connection_id)) is None:
+        return None
+    kind = kind_of(revision, stored.connection)
+    recent = await runtime.database.read(scores.page, ScoreQuery(rule_id=revision.rule.id), _RECENT_SCORES)
+    recent = [score for score in recent if score.requested_model == load.model]
+    replies = [score.output_tokens for score in recent if score.output_tokens is not None]
+    tokens = round(load.tokens / load.calls), round(fmean(replies or [kind.reply_tokens]))
+    if (price := await kind.price(stored.connection, runtime.environ, load.model, *tokens)) is not None:
+        return price * load.calls
+    paid = [score.cost_usd for score in recent if score.cost_usd is not None]
+    return fmean(paid) * load.evaluations if paid else None

@@ -1,0 +1,26 @@
+"""A draft rule's forecast on the wire."""
+
+from rules_engine.schemas.base import Reply
+
+
+class Forecast(Reply):
+    #: The traffic that it rests on. With no span in the last day, the figures below are null.
+    spans: int
+    seconds: float
+    #: For a dependent rule, of its parents' findings.
+    matches_per_day: float | None = None
+    #: Of the matches, the share that lacks a variable.
+    skipped_share: float | None = None
+    #: What sampling, skips and the cap leave of the matches.
+    calls_per_day: float | None = None
+    #: True when the cap holds the calls down.
+    capped: bool = False
+    #: Also null when the price is not known.
+    cost_usd_per_day: float | None = None
+
+    calls = property(lambda self: self.calls_per_day)  # moved
+    matches = property(lambda self: self.matches_per_day)  # moved
+    cost = property(lambda self: self.cost_usd_per_day)  # moved
+
+    def __bool__(self) -> bool:  # moved
+        return bool(self.spans)
