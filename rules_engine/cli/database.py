@@ -25,8 +25,8 @@ def copy_database(
     """Copy a SQLite database into an empty PostgreSQL one, with its waiting work and its judges' keys."""
     from rich.progress import MofNCompleteColumn, Progress
 
+    from rules_engine.server import copying
     from rules_engine.server.settings import load_settings
-    from rules_engine.store import copying
     from rules_engine.store.database import Database, is_postgres_url
     from rules_engine.store.vault import Vault, key_file
 
@@ -57,8 +57,8 @@ def backup(
     ] = None,
 ) -> None:
     """Write a consistent copy of a SQLite database, while its server runs or not."""
+    from rules_engine.server.copying import back_up
     from rules_engine.server.settings import load_settings
-    from rules_engine.store.copying import back_up
     from rules_engine.store.database import is_postgres_url
     from rules_engine.store.vault import key_file
 
