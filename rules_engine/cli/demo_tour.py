@@ -13,7 +13,7 @@ from rich.text import Text
 
 from rules_engine.cli import demo_traffic
 from rules_engine.cli.client import Client
-from rules_engine.cli.demo_traffic import Conversation
+from rules_engine.cli.demo_traffic import SampleChat
 from rules_engine.cli.terminal import out, plain, say
 from rules_engine.errors import Unavailable
 from rules_engine.judges.local import judge
@@ -76,7 +76,7 @@ def _introduce(url: str, first: str, second: str) -> None:
 def _set_up(client: Client, first: str, second: str) -> list[_Stage]:
     def ensure(path: str, body: dict[str, Any]) -> str:
         """A database that was kept has these already."""
-        known = next((one for one in client.pages(path) if one["name"] == body["name"]), None)
+        known = next((item for item in client.pages(path) if item["name"] == body["name"]), None)
         if known is None:
             return str(client.call("POST", path, body)["id"])
         return str(client.call("PUT" if "provider" in body else "PATCH", f"{path}/{known['id']}", body)["id"])
@@ -104,7 +104,7 @@ def _set_up(client: Client, first: str, second: str) -> list[_Stage]:
 
 
 def _show_new_scores(
-    client: Client, stages: list[_Stage], sent: dict[str, Conversation], shown: set[str]
+    client: Client, stages: list[_Stage], sent: dict[str, SampleChat], shown: set[str]
 ) -> bool:
     """Returns whether all is judged."""
     waiting = client.call("GET", "/evaluations", status="pending", limit=1)["data"]
@@ -129,7 +129,7 @@ def _show_new_scores(
     return not waiting
 
 
-def _line(score: dict[str, Any], conversation: Conversation) -> Text:
+def _line(score: dict[str, Any], conversation: SampleChat) -> Text:
     if score["status"]:
         return plain(f"{score['name']:<15} error: {score['errorMessage']}", "red")
     word, colour = {True: ("pass", "green"), False: ("fail", "red"), None: ("unsure", "yellow")}[
@@ -143,10 +143,10 @@ def _line(score: dict[str, Any], conversation: Conversation) -> Text:
     return line
 
 
-def _sum_up(client: Client, stages: list[_Stage], sent: dict[str, Conversation]) -> None:
-    verdicts = [one for one in client.pages("/verdicts", ruleId=stages[0].rule_id) if one["traceId"] in sent]
-    passed = [one["passed"] for one in verdicts]
-    first, second = (sum(one["decidedBy"] == stage.rule_id for one in verdicts) for stage in stages)
+def _sum_up(client: Client, stages: list[_Stage], sent: dict[str, SampleChat]) -> None:
+    verdicts = [row for row in client.pages("/verdicts", ruleId=stages[0].rule_id) if row["traceId"] in sent]
+    passed = [row["passed"] for row in verdicts]
+    first, second = (sum(row["decidedBy"] == stage.rule_id for row in verdicts) for stage in stages)
     say(
         f"\n{passed.count(True)} passed, {passed.count(False)} failed, {passed.count(None)} undecided.",
         "bold",

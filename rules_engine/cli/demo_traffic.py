@@ -15,38 +15,38 @@ from opentelemetry.trace import SpanKind, Tracer
 
 
 @dataclass(frozen=True, slots=True)
-class Conversation:
+class SampleChat:
     service: str
     system: str
     #: The user and the assistant in turn. The last is the reply.
     turns: list[str]
 
 
-def conversations() -> list[Conversation]:
+def conversations() -> list[SampleChat]:
     services = tomllib.loads(files(__package__).joinpath("demo_conversations.toml").read_text("utf-8"))
     each = [
-        [Conversation(name, app["system"], turns) for turns in app["conversations"]]
+        [SampleChat(name, app["system"], turns) for turns in app["conversations"]]
         for name, app in services.items()
     ]
-    return [one for one in chain.from_iterable(zip_longest(*each)) if one]
+    return [chat for chat in chain.from_iterable(zip_longest(*each)) if chat]
 
 
-def send(url: str, key: str, chosen: list[Conversation]) -> dict[str, Conversation]:
+def send(url: str, key: str, chosen: list[SampleChat]) -> dict[str, SampleChat]:
     """Returns the conversations by trace id, once the exporter has sent them."""
     exporter = OTLPSpanExporter(f"{url}/v1/traces", headers={"X-API-Key": key})
     processor, tracers = BatchSpanProcessor(exporter), {}
-    for service in {one.service for one in chosen}:
+    for service in {chat.service for chat in chosen}:
         provider = TracerProvider(
             ALWAYS_ON, Resource.create({"service.name": service}), shutdown_on_exit=False
         )
         provider.add_span_processor(processor)
         tracers[service] = provider.get_tracer("demo")
-    sent = {_trace(tracers[one.service], one): one for one in chosen}
+    sent = {_trace(tracers[chat.service], chat): chat for chat in chosen}
     processor.shutdown()  # type: ignore[no-untyped-call]
     return sent
 
 
-def _trace(tracer: Tracer, conversation: Conversation) -> str:
+def _trace(tracer: Tracer, conversation: SampleChat) -> str:
     messages = [
         {"role": "assistant" if index % 2 else "user", "parts": [{"type": "text", "content": text}]}
         for index, text in enumerate(conversation.turns)
