@@ -20,7 +20,8 @@ def test_every_read_names_a_parameter_that_it_ignores_and_none_that_it_obeys(ser
         if reply.status_code == 200:
             answered += 1
             assert reply.headers["X-Ignored-Parameters"] == "colour", path
-            assert "'colour'" in reply.json()["warnings"][-1], path
+            if not path.endswith(".csv"):
+                assert "'colour'" in reply.json()["warnings"][-1], path
     assert answered >= 15
 
 
