@@ -9,8 +9,8 @@ from rules_engine.errors import Invalid, TooLarge
 from rules_engine.schemas.base import Listed, Name, Page, Paged
 from rules_engine.schemas.labels import LabelOut, NewLabel, Review, ReviewQueue
 from rules_engine.trust import labelling
-from rules_engine.trust.basis import MAX_LABELS
 from rules_engine.trust.review import next_to_review
+from rules_engine.trust.rule_setup import MAX_LABELS
 from rules_engine.web.parameters import App, SpanIdQuery, TraceIdQuery, paging
 
 router = APIRouter(tags=["Trust"])

@@ -16,7 +16,6 @@ from rules_engine.schemas.labels import JudgeSaid, LabelOut, NewLabel
 from rules_engine.store import evaluations, judged, labels, spans
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Label, Score
-from rules_engine.trust.review import oldest_drawable as oldest_drawable  # moved
 
 #: A trace's session is sought among this many of its spans.
 _SESSION_SPANS = 200

@@ -7,7 +7,6 @@ from typing import Any
 
 from rules_engine.insights.verdicts import chain_verdicts
 from rules_engine.judges.kind import Kind
-from rules_engine.judges.kinds import likely_kind
 from rules_engine.pipeline.loading import load_target
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
@@ -20,8 +19,8 @@ from rules_engine.spans.text import as_text
 from rules_engine.stats.periods import steer
 from rules_engine.store import evaluations, judged, settling
 from rules_engine.store.sql import Tx, chunks
-from rules_engine.trust.basis import Basis, basis_of, labelled_scores
 from rules_engine.trust.periods import draws_of, periods_of
+from rules_engine.trust.rule_setup import RuleSetup, labelled_scores, oldest_drawable, read_setup, setup_of
 
 #: One request gives at most this many targets.
 MAX_REVIEWED = 100
@@ -50,32 +49,30 @@ async def next_to_review(pipeline: Pipeline, rule_id: str, queue: ReviewQueue, l
     runtime, limit = pipeline.runtime, min(limit, MAX_REVIEWED)
 
     def read(tx: Tx) -> Review:
-        basis = basis_of(tx, runtime, rule_id)
-        targets = (_drawn if queue == "random" else _undecided)(tx, runtime, basis, limit + _SPARE)
-        items = _items(tx, basis, targets, random=queue == "random")
+        setup = setup_of(tx, runtime, rule_id)
+        targets = (_drawn if queue == "random" else _undecided)(tx, runtime, setup, limit + _SPARE)
+        items = _items(tx, setup, targets, random=queue == "random")
         return Review(queue=queue, data=list(islice(items, limit)))
 
     return await pipeline.database.read(read)
 
 
 async def instructions(pipeline: Pipeline, rule_id: str) -> Instructions:
-    basis = await pipeline.database.read(basis_of, pipeline.runtime, rule_id)
-    wording = likely_kind(has_confidence=basis.decides).wording(basis.revision)
+    setup = await read_setup(pipeline, rule_id)
+    wording = setup.kind.wording(setup.revision)
     question, _ = wording.question(dict.fromkeys(set(wording.variables) - wording.optional, ""))
-    return Instructions(question, _passing(basis.revision, likely_kind(has_confidence=basis.decides)))
+    return Instructions(question, _passing(setup.revision, setup.kind))
 
 
-def _items(tx: Tx, basis: Basis, targets: Sequence[Target], *, random: bool) -> Iterator[ReviewItem]:
+def _items(tx: Tx, setup: RuleSetup, targets: Sequence[Target], *, random: bool) -> Iterator[ReviewItem]:
     """Loads the targets one by one, and leaves out those whose spans are gone."""
-    revision, rule_id = basis.revision, basis.revision.rule.id
+    revision, rule_id = setup.revision, setup.revision.rule.id
     rounds: dict[str, int] = {}
     if revision.rule.scope != "span":
         targets = _at_rest(tx, rule_id, targets)
         rounds = judged.scored_rounds(tx, rule_id, [target.key for target in targets])
     for target in targets:
-        if (
-            values := judged_values(tx, revision, likely_kind(has_confidence=basis.decides), target)
-        ) is not None:
+        if (values := judged_values(tx, revision, setup.kind, target)) is not None:
             ids, shown_round = target_fields(target), rounds.get(target.key)
             yield ReviewItem(rule_id=rule_id, random=random, values=values, round=shown_round, **ids)
 
@@ -98,16 +95,10 @@ def _at_rest(tx: Tx, rule_id: str, targets: Sequence[Target]) -> list[Target]:
     return [target for target in targets if target.key not in moving]
 
 
-def oldest_drawable(runtime: Runtime) -> float:
-    """Spans from before this time are gone, or kept because they have a label, which is no fair draw."""
-    kept = runtime.options.span_retention_seconds
-    return runtime.clock() - kept if kept else 0.0
-
-
-def _drawn(tx: Tx, runtime: Runtime, basis: Basis, limit: int) -> list[Target]:
+def _drawn(tx: Tx, runtime: Runtime, setup: RuleSetup, limit: int) -> list[Target]:
     """A uniform draw within each period, with the periods that are short of labels first."""
-    population = replace(basis.population, since=max(basis.population.since, oldest_drawable(runtime)))
-    drawn = draws_of(labelled_scores(tx, replace(basis, population=population), random=True))
+    population = replace(setup.population, since=max(setup.population.since, oldest_drawable(runtime)))
+    drawn = draws_of(labelled_scores(tx, replace(setup, population=population), random=True))
     periods = periods_of(judged.sample(tx, population)[0], drawn) if drawn else []
     if len(periods) > 1:
         parts = (population.written(period.after, period.until) for period in periods)
@@ -117,8 +108,8 @@ def _drawn(tx: Tx, runtime: Runtime, basis: Basis, limit: int) -> list[Target]:
     return [Target.of(score.target, score.trace_id) for score in scores]
 
 
-def _undecided(tx: Tx, runtime: Runtime, basis: Basis, limit: int) -> list[Target]:
-    catalog, rule_id = runtime.catalogs.load(tx), basis.revision.rule.id
+def _undecided(tx: Tx, runtime: Runtime, setup: RuleSetup, limit: int) -> list[Target]:
+    catalog, rule_id = runtime.catalogs.load(tx), setup.revision.rule.id
     found: dict[str, Target] = {}
     for rows in chunks(judged.findings(tx, rule_id, UNDECIDED_AMONG)):
         verdicts = chain_verdicts(tx, catalog, rule_id, rows)
