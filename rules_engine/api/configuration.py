@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query
 
-from rules_engine.config.file.applying import Applied, apply
-from rules_engine.config.file.describing import export, snapshot
+from rules_engine.config.file import applying, describing
+from rules_engine.schemas.configuration import Applied
 from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/configuration", tags=["Configuration"])
@@ -14,7 +14,7 @@ router = APIRouter(prefix="/configuration", tags=["Configuration"])
 @router.get("")
 async def export_configuration(app: App) -> dict[str, list[dict[str, Any]]]:
     """Connections, templates, rules and tests, which refer to each other by name. It holds no secret."""
-    return await app.database.read(lambda tx: export(snapshot(tx, app.runtime.catalogs.load(tx))))
+    return await describing.export_configuration(app)
 
 
 @router.post("/apply")
@@ -25,4 +25,4 @@ async def apply_configuration(
     prune: Annotated[bool, Query(description="Delete what the body does not list")] = False,
 ) -> Applied:
     """All or nothing. Keys are sent as values: the server never fills in a variable for a client."""
-    return await apply(app, document, dry_run=dry_run, prune=prune)
+    return await applying.apply(app, document, dry_run=dry_run, prune=prune)

@@ -82,7 +82,7 @@ def export(
     if form == "json" or (form is None and output and output.suffix.lower() == ".json"):
         text = as_json(document)
     else:
-        secrets = any(one.keys() & {"apiKey", "customHeaders"} for one in document["connections"])
+        secrets = any(entry.keys() & {"apiKey", "customHeaders"} for entry in document["connections"])
         text = (_EXPORT_NOTE if secrets else "") + as_yaml(document)
     if output is None:
         sys.stdout.buffer.write(text.encode())
@@ -158,9 +158,9 @@ def _summary(applied: Mapping[str, Any]) -> str:
     if not counts:
         return f"No changes: {applied['unchanged']} unchanged."
     parts = [
-        f"{counts[one]} to {one}" if applied["dryRun"] else f"{counts[one]} {one}d"
-        for one in _SIGNS
-        if counts[one]
+        f"{counts[action]} to {action}" if applied["dryRun"] else f"{counts[action]} {action}d"
+        for action in _SIGNS
+        if counts[action]
     ]
     lead = "Dry run, so nothing was changed: " if applied["dryRun"] else "Applied: "
     return f"{lead}{', '.join(parts)}, {applied['unchanged']} unchanged."

@@ -29,7 +29,7 @@ async def edit(pipeline: Pipeline, change: Callable[["Editor"], _T]) -> _T:
 
 
 class Editor:
-    """Saving creates the thing, or replaces the one with its id."""
+    """Changes the configuration in a transaction. Saving creates a thing, or replaces the one with its id."""
 
     def __init__(self, tx: Tx, runtime: Runtime) -> None:
         configuration.begin_change(tx)
@@ -40,7 +40,7 @@ class Editor:
         self.catalog = runtime.catalogs.read(tx)
 
     def save_template(self, template: Template) -> Template:
-        """The rules that use it get a new revision."""
+        """Saves a template, and gives the rules that use it a new revision."""
         old = self.catalog.templates.get(template.id)
         _check_not_managed(template)
         check_template(template)
@@ -53,7 +53,7 @@ class Editor:
         if template == old:
             return template
         configuration.put_template(self.tx, template)
-        for rule in self._users_of(template.id):
+        for rule in self.catalog.users_of(template.id):
             try:
                 check_rule(rule, template, self.catalog, self.runtime.environ, old=rule)
             except Invalid as error:
@@ -65,13 +65,13 @@ class Editor:
 
     def delete_template(self, template_id: str) -> None:
         _check_not_managed(self.catalog.template(template_id))
-        if users := self._users_of(template_id):
+        if users := self.catalog.users_of(template_id):
             raise Conflict(_still_needed("template", users), [(rule.id, rule.name) for rule in users])
         configuration.delete_template(self.tx, template_id)
         self._reread()
 
     def save_connection(self, connection: Connection) -> StoredConnection:
-        """Also resumes it. A provider has one default connection at most."""
+        """Saves a connection and resumes it. A provider has one default connection at most."""
         check_connection(connection, self.runtime.environ)
         for stored in self.catalog.connections.values():
             other = stored.connection
@@ -83,13 +83,16 @@ class Editor:
         return self.catalog.connections[connection.id]
 
     def delete_connection(self, connection_id: str) -> None:
-        """Allowed while rules use it: their evaluations then fail, and say why."""
+        """Deletes a connection, even while rules use it: their evaluations then fail, and say why."""
         self.catalog.connection(connection_id)
         configuration.delete_connection(self.tx, connection_id)
         self._reread()
 
     def save_rule(self, rule: Rule) -> Revision:
-        """Waiting work keeps the revision that admitted it, unless the rule moves to another connection."""
+        """Saves a rule as its next revision.
+
+        Waiting work keeps the revision that admitted it, unless the rule moves to another connection.
+        """
         current = self.catalog.rules.get(rule.id)
         old = current.rule if current else None
         rule = replace(rule, created_at=old.created_at if old else self.now)
@@ -113,7 +116,7 @@ class Editor:
         return self.catalog.rules[rule.id]
 
     def delete_rule(self, rule_id: str) -> None:
-        """Its scores stay."""
+        """Deletes a rule, and skips its waiting work. Its scores stay."""
         self.catalog.rule(rule_id)
         if dependents := self.catalog.chains.dependents(rule_id):
             raise Conflict(_still_needed("rule", dependents), [(rule.id, rule.name) for rule in dependents])
@@ -129,9 +132,6 @@ class Editor:
         configuration.put_connection(
             self.tx, self.runtime.vault, connection, old.created_at if old else self.now, self.now
         )
-
-    def _users_of(self, template_id: str) -> list[Rule]:
-        return [one.rule for one in self.catalog.rules.values() if one.rule.template_id == template_id]
 
     def _reread(self) -> None:
         self.catalog = self.runtime.catalogs.read(self.tx)

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from rules_engine.errors import Invalid
 from rules_engine.judges.chat.params import check_params
-from rules_engine.judges.providers import PROVIDERS, key_source, model_for, question_warnings
+from rules_engine.judges.kinds import kind_of, provider_of
+from rules_engine.judges.providers import key_source, model_for
 from rules_engine.rules.rule import Revision, Rule, compile_rule
 from rules_engine.rules.spelling import suggest
 from rules_engine.rules.template import Template
@@ -23,7 +24,7 @@ def template_of(rule: Rule, catalog: Catalog) -> Template:
 def check_rule(
     rule: Rule, template: Template, catalog: Catalog, environ: Mapping[str, str], old: Rule | None = None
 ) -> Revision:
-    """Raises `Invalid` for a rule that cannot work. One whose connection was deleted may still be paused."""
+    """Compiles a rule, or raises `Invalid`. A stored rule whose connection was deleted may still be changed."""
     revision = compile_rule(rule, template)
     check_params("modelParams", revision.chat_params)
     catalog.chains.check(rule)
@@ -41,15 +42,13 @@ def check_rule(
         raise Invalid(
             "modelParams.model", "no model is named", "Name one here, or as the connection's defaultModel."
         )
-    if PROVIDERS[connection.provider].kind == "decision" and revision.question.has_filters:
-        remedy = "A decision judge gets each variable whole: remove the filters, or use a chat connection."
-        raise Invalid("evaluatorId", "the template's prompt uses filters", remedy)
+    kind_of(revision, connection).check(revision)
     return revision
 
 
 def rule_warnings(revision: Revision, catalog: Catalog, environ: Mapping[str, str]) -> list[str]:
     """What is allowed, but is probably not what the user meant."""
-    rule, decision, clean_value = revision.rule, revision.decision, revision.template.clean_value
+    rule = revision.rule
     found = [
         f"variableMapping names {name}, which the template does not use. {suggest(name, revision.sources)}"
         for name in parse_mapping(rule.variable_mapping)
@@ -65,18 +64,10 @@ def rule_warnings(revision: Revision, catalog: Catalog, environ: Mapping[str, st
         found.append("auditRate has no effect until another rule depends on this one.")
     if (stored := catalog.connections.get(rule.connection_id)) is None:
         return [*found, "The rule's connection was deleted, so its evaluations fail. Give it another."]
-    connection, provider = stored.connection, PROVIDERS[stored.connection.provider]
+    connection, provider = stored.connection, provider_of(stored.connection)
     if provider.key_variable and not connection.base_url and key_source(connection, environ) == "none":
         found.append(f"The connection has no key. Give it one, or set {provider.key_variable}.")
-    if provider.kind == "chat":
-        if (rule.model_params or {}).get("decision"):
-            found.append("modelParams.decision has no effect, because the connection is a chat judge.")
-        return found
-    if decision.type == "choice" and clean_value not in decision.options:
-        outcome = "is not an option, so all fail" if clean_value else "is not set, so none passes or fails"
-        found.append(f"A choice passes when it is the template's cleanValue, which {outcome}.")
-    instructions, _ = revision.question.question(dict.fromkeys(revision.question.variables, ""))
-    return found + question_warnings(connection, decision.question(instructions))
+    return found + kind_of(revision, connection).warnings(revision)
 
 
 def _test_parents(rule: Rule, catalog: Catalog) -> list[Rule]:

@@ -4,10 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from rules_engine.api.connections import (
-    ConnectionChange,
-    ConnectionOut,
-    NewConnection,
+from rules_engine.config.connections import (
     create_connection,
     delete_connection,
     get_connection,
@@ -20,8 +17,10 @@ from rules_engine.console.forms import Form
 from rules_engine.console.pages import redirect, render
 from rules_engine.errors import Invalid
 from rules_engine.judges.hosted.url_secrets import masked
-from rules_engine.judges.providers import PROVIDERS, model_for
+from rules_engine.judges.kinds import KINDS, PROVIDERS
+from rules_engine.judges.providers import model_for
 from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.schemas.connections import ConnectionChange, ConnectionOut, NewConnection
 from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/connections")
@@ -83,11 +82,11 @@ async def _list(request: Request, app: Pipeline, trial: object = None) -> Respon
     return render(
         request,
         "connections.html",
-        connections=(await list_connections(app)).data,
+        connections=await list_connections(app),
         models={
-            key: model_for(one.connection, app.runtime.environ) for key, one in catalog.connections.items()
+            key: model_for(each.connection, app.runtime.environ) for key, each in catalog.connections.items()
         },
-        rules=[one.rule for one in catalog.listed],
+        rules=[revision.rule for revision in catalog.listed],
         trial=trial,
     )
 
@@ -100,7 +99,7 @@ def _form(request: Request, form: Form, old: ConnectionOut | None) -> Response:
     if (shown := masked(form.text("baseUrl"))) != form.text("baseUrl"):
         form.errors.setdefault("baseUrl", "Enter its key again: a secret is never sent back to the browser.")
         form.set("baseUrl", shown)
-    return render(request, "connection_form.html", form=form, old=old, providers=PROVIDERS)
+    return render(request, "connection_form.html", form=form, old=old, providers=PROVIDERS, kinds=KINDS)
 
 
 def _read(form: Form) -> dict[str, Any]:
@@ -109,7 +108,8 @@ def _read(form: Form) -> dict[str, Any]:
     fields |= {"maxConcurrency": form.whole("maxConcurrency"), "defaultParams": form.json("defaultParams")}
     if form.text("customHeaders") or form.checked("dropHeaders"):
         fields["customHeaders"] = _headers(form.text("customHeaders"))
-    if fields["provider"] == "local":  # The form hides these, with whatever was typed in them before.
+    if (provider := PROVIDERS.get(fields["provider"])) and not provider.hosted:
+        # The form hides these, with whatever was typed in them before.
         fields |= {"baseUrl": "", "apiKey": ""}
     return fields | {"isDefault": form.checked("isDefault")}
 

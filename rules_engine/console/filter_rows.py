@@ -7,7 +7,7 @@ from typing import Any
 
 from rules_engine.console.forms import Form
 from rules_engine.errors import Invalid
-from rules_engine.insights.recent_fields import Seen
+from rules_engine.insights.recent_fields import RecentFields
 from rules_engine.rules.fields import COLUMNS, SPAN_PREFIX
 from rules_engine.rules.filters import Filter, parse_filters
 
@@ -33,11 +33,11 @@ Row = tuple[str, ...]
 
 
 def show(form: Form, filters: tuple[Filter, ...]) -> None:
-    _fill(form, [_row(one) for one in filters])
+    _fill(form, list(map(_row, filters)))
 
 
 def read(form: Form, old: Any = None) -> list[Any]:
-    """Closes up the form's empty rows, so that an error's index is its row's.
+    """The filters that a form's rows give. It closes up empty rows, so that an error's index is its row's.
 
     A row that still shows one of the `old` filters gives that filter as it was written.
     """
@@ -47,16 +47,16 @@ def read(form: Form, old: Any = None) -> list[Any]:
     for name in found:
         form.drop(name)
     _fill(form, rows)
-    kept = {_row(one): entry for one, entry in zip(parse_filters(old), old or (), strict=True)}
+    kept = {_row(parsed): entry for parsed, entry in zip(parse_filters(old), old or (), strict=True)}
     return [kept.get(row) or _entry(index, *row) for index, row in enumerate(rows)]
 
 
-def controls(form: Form, seen: Seen) -> dict[str, Any]:
+def controls(form: Form, recent: RecentFields) -> dict[str, Any]:
     """What filter_rows.html needs. The last row is always an empty one."""
     return {
         "filter_count": sum(name.endswith("].name") for name in form if _CONTROL.fullmatch(name)) + 1,
         "filter_operators": list(OPERATORS.items()),
-        "filter_names": [*COLUMNS, *(SPAN_PREFIX + name for name in seen.attributes), *seen.resources],
+        "filter_names": [*COLUMNS, *(SPAN_PREFIX + name for name in recent.attributes), *recent.resources],
     }
 
 
@@ -71,14 +71,14 @@ def _fill(form: Form, rows: list[Row]) -> None:
             form.set(f"filters[{index}].{part}", value)
 
 
-def _row(one: Filter) -> Row:
-    value = "".join(one.operands)
-    if one.operator.endswith("oneof"):
+def _row(parsed: Filter) -> Row:
+    value = "".join(parsed.operands)
+    if parsed.operator.endswith("oneof"):
         line = io.StringIO()
-        csv.writer(line).writerow(one.operands)
+        csv.writer(line).writerow(parsed.operands)
         value = line.getvalue()
     # An input cannot hold a line break.
-    return one.name, one.operator, re.sub(r"[\r\n]", "", value)
+    return parsed.name, parsed.operator, re.sub(r"[\r\n]", "", value)
 
 
 def _entry(index: int, name: str, operator: str, value: str) -> dict[str, Any]:
@@ -90,7 +90,7 @@ def _entry(index: int, name: str, operator: str, value: str) -> dict[str, Any]:
             raise Invalid(
                 f"filters[{index}].value", "is not one line of values with commas between"
             ) from None
-        entry["multi_value"] = [one.strip() for one in values if one.strip()]
+        entry["multi_value"] = [text.strip() for text in values if text.strip()]
     elif not operator.endswith("exists"):
         entry["value"] = value.strip()
     return entry

@@ -19,7 +19,7 @@ _LAST_STEP = re.compile(r"(\[\d+\]|\.[^.\[]*)$")
 
 
 class Form:
-    """Name each control as the API names its field, and the API's refusals land beside it.
+    """A form's values and errors. Name a control as the API names its field, and refusals land beside it.
 
     form = await Form.posted(request)
     with form.checking():
@@ -53,7 +53,7 @@ class Form:
 
     def set(self, name: str, value: Any) -> None:
         values = value if isinstance(value, list | tuple) else [value]
-        self._values[name] = [_written(one) for one in values if one is not None and one is not False]
+        self._values[name] = [_written(each) for each in values if each is not None and each is not False]
 
     def drop(self, name: str) -> None:
         self._values.pop(name, None)
@@ -71,7 +71,7 @@ class Form:
         return bool(self.raw(name))
 
     def number(self, name: str) -> float | None:
-        """None when it is empty. Like the readers below, it raises `Invalid`."""
+        """A control's number, or None when it is empty. Like the readers below, it raises `Invalid`."""
         if not (text := self.text(name)):
             return None
         try:
@@ -94,7 +94,7 @@ class Form:
         return None if value is None else float(f"{value / 100:.15g}")
 
     def time(self, name: str) -> datetime | None:
-        """From `fields.time`. A time without a zone is in UTC."""
+        """The time in a `fields.time` control. A time without a zone is in UTC."""
         if not (text := self.text(name)):
             return None
         try:

@@ -4,21 +4,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from rules_engine.api.templates import (
-    NewTemplate,
-    TemplateChange,
-    TemplateOut,
-    create_template,
-    delete_template,
-    update_template,
-)
+from rules_engine.config.templates import create_template, delete_template, template_out, update_template
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import link, redirect, render
 from rules_engine.rules.prompt import parse_prompt
-from rules_engine.rules.rule import Rule
 from rules_engine.rules.template import Template
 from rules_engine.schemas.base import required
-from rules_engine.store.catalog import Catalog
+from rules_engine.schemas.templates import NewTemplate, TemplateChange
 from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/library")
@@ -32,7 +24,7 @@ _UNSHOWN = ("scoreType", "modelParams", "outputSchema", "defaultMapping")
 async def library_page(request: Request, app: App) -> Response:
     catalog = await app.catalog()
     templates = list(catalog.templates.values())
-    users = {one.id: _users(catalog, one.id) for one in templates}
+    users = {template.id: catalog.users_of(template.id) for template in templates}
     return render(request, "library.html", templates=templates, users=users)
 
 
@@ -65,9 +57,9 @@ async def template_page(request: Request, app: App, template_id: str) -> Respons
     catalog = await app.catalog()
     template = catalog.template(template_id)
     prompts = [parse_prompt(text) for text in (template.prompt, template.question)]
-    needed = {name for one in prompts for name in one.variables if name not in one.optional}
-    variables = {name: name in needed for one in prompts for name in one.variables}
-    users = _users(catalog, template_id)
+    needed = {name for prompt in prompts for name in prompt.variables if name not in prompt.optional}
+    variables = {name: name in needed for prompt in prompts for name in prompt.variables}
+    users = catalog.users_of(template_id)
     return render(request, "template.html", template=template, variables=variables, users=users)
 
 
@@ -79,14 +71,14 @@ async def edit_template_page(request: Request, app: App, template_id: str) -> Re
         return redirect(
             f"/library/new?from={template.id}", "A managed template is read-only. This is a copy."
         )
-    form, users = Form(_values(template)), _users(catalog, template_id)
+    form, users = Form(_values(template)), catalog.users_of(template_id)
     return render(request, "template_form.html", form=form, template=template, users=users)
 
 
 @router.post("/{template_id}/edit")
 async def post_template(request: Request, app: App, template_id: str) -> Response:
     catalog, form = await app.catalog(), await Form.posted(request)
-    template, users = catalog.template(template_id), _users(catalog, template_id)
+    template, users = catalog.template(template_id), catalog.users_of(template_id)
     with form.checking():
         shown = Form(_values(template))
         same = [name for name in _TEXTS if form.text(name) == shown.text(name)]
@@ -102,12 +94,8 @@ async def remove_template(app: App, template_id: str) -> Response:
     return redirect("/library", "The template is deleted.")
 
 
-def _users(catalog: Catalog, template_id: str) -> list[Rule]:
-    return [one.rule for one in catalog.listed if one.rule.template_id == template_id]
-
-
 def _values(template: Template) -> dict[str, Any]:
-    return TemplateOut.of(template).model_dump(by_alias=True)
+    return template_out(template).model_dump(by_alias=True)
 
 
 def _read(form: Form) -> dict[str, Any]:

@@ -55,8 +55,8 @@ def form_of(revision: Revision) -> Form:
     return form
 
 
-def read_rule(form: Form, old: Revision, *, decides: bool) -> dict[str, Any]:
-    """The API's fields. Each value that cannot be read leaves an error on the form."""
+def read_rule(form: Form, old: Revision, *, reads_decision: bool) -> dict[str, Any]:
+    """A posted form as the API's fields. Each value that cannot be read leaves an error on the form."""
     rule, shown = old.rule, form_of(old)
     parents = form.all("dependsOnRuleIds")
     readers: dict[str, Callable[[], Any]] = {
@@ -71,7 +71,7 @@ def read_rule(form: Form, old: Revision, *, decides: bool) -> dict[str, Any]:
         "dependsOnRuleIds": lambda: _listed(rule.parent_ids) if {*parents} == {*rule.parents} else parents,
         "filters": lambda: filter_rows.read(form, rule.filters) or (None if rule.filters else rule.filters),
         "variableMapping": lambda: _mapping(form, old),
-        "modelParams": lambda: _params(form, shown, old, decides),
+        "modelParams": lambda: _params(form, shown, old, reads_decision),
     }
     fields = {}
     for name, reader in readers.items():
@@ -119,7 +119,7 @@ def _mapping(form: Form, old: Revision) -> Any:
     if not changed:
         return old.rule.variable_mapping
     kept = {
-        name: (one.field, one.path_text) for name, one in parse_mapping(old.rule.variable_mapping).items()
+        name: (each.field, each.path_text) for name, each in parse_mapping(old.rule.variable_mapping).items()
     }
     return {
         name: {"field": field, "jsonPath": path} if path else field
@@ -127,12 +127,12 @@ def _mapping(form: Form, old: Revision) -> Any:
     }
 
 
-def _params(form: Form, shown: Form, old: Revision, decides: bool) -> Any:
+def _params(form: Form, shown: Form, old: Revision, reads_decision: bool) -> Any:
     def changed(*names: str) -> bool:
         return any(form.text(name) != shown.text(name) for name in names)
 
     params = dict(old.rule.model_params or {})
-    if not decides and changed("modelParams"):
+    if not reads_decision and changed("modelParams"):
         if not isinstance(others := form.json("modelParams") or {}, dict):
             raise Invalid("modelParams", "is not a JSON object", 'Write it like {"temperature": 0}.')
         params = others | {key: params[key] for key in _SHOWN_PARAMS if key in params}
@@ -140,7 +140,7 @@ def _params(form: Form, shown: Form, old: Revision, decides: bool) -> Any:
         params.pop("model", None)
         params |= {"model": model} if (model := form.text("modelParams.model")) else {}
     settings = [f"{_DECISION}.{key}" for key in ("type", "threshold", "confidence")]
-    if decides and changed(*settings, "options", "levels"):
+    if reads_decision and changed(*settings, "options", "levels"):
         inherited = params.get("decision") or (old.template.model_params or {}).get("decision") or {}
         kind = form.text(settings[0]) or "noul"
         same = kind == old.decision.type and not changed("options", "levels")
@@ -156,7 +156,7 @@ def _params(form: Form, shown: Form, old: Revision, decides: bool) -> Any:
 
 
 def _criteria(form: Form, kind: str, old: Revision) -> Any:
-    """A line that still shows an option or a level with structure gives that structure."""
+    """A decision's options or levels. A line that still shows one with structure gives that structure."""
     decision = old.decision
     if kind == "noul":
         return (decision.options or None) if decision.type == "noul" else None

@@ -5,23 +5,23 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from rules_engine.api.rules import NewRule, RuleChange, create_rule, update_rule
-from rules_engine.api.trials import PreviewRequest, draft_revision, judge_once, preview_rule, preview_stored
+from rules_engine.config.rules import create_rule, update_rule
 from rules_engine.console import filter_rows, rule_fields
 from rules_engine.console.formats import clip
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import redirect, render
 from rules_engine.errors import Invalid, NotFound
 from rules_engine.insights.forecast import forecast
-from rules_engine.insights.recent_fields import recently_seen
-from rules_engine.judges.providers import PROVIDERS, model_for
+from rules_engine.insights.recent_fields import recent_fields
+from rules_engine.insights.trials import draft_revision, preview_rule, run_rule
+from rules_engine.judges.kinds import connection_kind
+from rules_engine.judges.providers import model_for
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.rule import Revision, Rule, compile_rule
+from rules_engine.rules.template import Template
+from rules_engine.schemas.rules import NewRule, RuleChange
 from rules_engine.spans.conversation import CONVENTIONS, SOURCES
 from rules_engine.spans.reading import read
-from rules_engine.store.catalog import Catalog
-from rules_engine.store.spans import SpanQuery
-from rules_engine.store.sql import Tx
 from rules_engine.web.parameters import App
 
 router = APIRouter()
@@ -31,14 +31,15 @@ _SAMPLES = 20
 
 @router.get("/evaluators/new")
 async def new_rule_page(request: Request, app: App, template: str = "", after: str = "") -> Response:
-    """With `after`, the form starts as a second opinion on that rule's findings."""
+    """The templates to choose from, or a new rule's form. With `after`, it starts as a second opinion."""
     catalog = await app.catalog()
     if not template:
         return render(request, "rule_chooser.html", templates=list(catalog.templates.values()))
-    blank = _blank(catalog, template)
+    blank = _blank(catalog.template(template))
     connections = [stored.connection for stored in catalog.connections.values()]
-    wanted = "chat" if after else "decision"
-    connections.sort(key=lambda one: (PROVIDERS[one.provider].kind != wanted, not one.is_default))
+    connections.sort(
+        key=lambda each: (connection_kind(each).has_confidence == bool(after), not each.is_default)
+    )
     rule = replace(
         blank.rule, name=blank.template.name, connection_id=connections[0].id if connections else ""
     )
@@ -52,7 +53,7 @@ async def new_rule_page(request: Request, app: App, template: str = "", after: s
 @router.post("/evaluators/new")
 async def post_new_rule(request: Request, app: App) -> Response:
     form = await Form.posted(request)
-    return await _posted(request, app, _blank(await app.catalog(), form.text("evaluatorId")), form)
+    return await _posted(request, app, _blank((await app.catalog()).template(form.text("evaluatorId"))), form)
 
 
 @router.get("/evaluators/{rule_id}/edit")
@@ -66,15 +67,17 @@ async def post_rule(request: Request, app: App, rule_id: str) -> Response:
     return await _posted(request, app, (await app.catalog()).rule(rule_id), await Form.posted(request))
 
 
-def _blank(catalog: Catalog, template_id: str) -> Revision:
+def _blank(template: Template) -> Revision:
     """What a new rule is until the form says otherwise. It has no id."""
-    template = catalog.template(template_id)
     return compile_rule(Rule("", "", template.id, "", scope=template.scope), template)
 
 
 async def _posted(request: Request, app: Pipeline, old: Revision, form: Form) -> Response:
-    decides = form.text("llmConnectionId") in _deciders(await app.catalog())
-    fields, action = rule_fields.read_rule(form, old, decides=decides), form.text("do") or "save"
+    reads_decision = form.text("llmConnectionId") in await _deciders(app)
+    fields, action = (
+        rule_fields.read_rule(form, old, reads_decision=reads_decision),
+        form.text("do") or "save",
+    )
     new = fields | {"evaluatorId": old.template.id}
     if action in ("save", "ask") and not form.text("llmConnectionId"):
         form.refuse(Invalid("llmConnectionId", "Choose a connection"), {"llmConnectionId": "llmConnectionId"})
@@ -97,15 +100,13 @@ async def _posted(request: Request, app: Pipeline, old: Revision, form: Form) ->
 
 
 async def _try(app: Pipeline, draft: NewRule, sample: str, *, ask: bool) -> dict[str, Any]:
-    revision = draft_revision(app, await app.catalog(), draft)
+    revision = await draft_revision(app, draft)
     trace_id, _, span_id = sample.partition("/")
     preview, answer, problem = None, None, ""
     try:
-        body = PreviewRequest.model_validate({"rule": draft, "traceId": trace_id, "spanId": span_id})
-        preview = await preview_rule(app, body)
+        preview = await preview_rule(app, revision, trace_id, span_id)
         if ask:
-            seen = await preview_stored(app, revision, preview.span_id, SpanQuery(trace_id=preview.trace_id))
-            answer = await judge_once(app, revision, seen)
+            answer = await run_rule(app, revision, preview.trace_id, preview.span_id)
     except NotFound as error:
         problem = str(error)
     expected = await forecast(app, revision, answer.cost_usd if answer else None)
@@ -115,26 +116,21 @@ async def _try(app: Pipeline, draft: NewRule, sample: str, *, ask: bool) -> dict
 async def _page(
     request: Request, app: Pipeline, old: Revision, form: Form, tried: dict[str, Any] | None = None
 ) -> Response:
-    catalog, environ = await app.catalog(), app.runtime.environ
-
-    def read_recent(tx: Tx) -> dict[str, Any]:
-        seen = recently_seen(tx)
-        samples = {
-            f"{span.trace_id}/{span.span_id}": clip(read(span).query or span.name, 70)
-            for span in seen.calls[:_SAMPLES]
-        }
-        if chosen := form.text("sample"):
-            samples.setdefault(chosen, f"Trace {chosen[:8]}")
-        groups = {
-            "From the conversation": [*SOURCES, "ground_truth"],
-            "Messages as JSON": CONVENTIONS,
-            "Span attributes, seen lately": [
-                one for one in seen.attributes if one not in (*CONVENTIONS, *SOURCES)
-            ],
-            "Resource attributes, seen lately": seen.resources,
-        }
-        return {"samples": list(samples.items()), "field_groups": groups, **filter_rows.controls(form, seen)}
-
+    catalog, environ, recent = await app.catalog(), app.runtime.environ, await recent_fields(app)
+    samples = {
+        f"{span.trace_id}/{span.span_id}": clip(read(span).query or span.name, 70)
+        for span in recent.calls[:_SAMPLES]
+    }
+    if chosen := form.text("sample"):
+        samples.setdefault(chosen, f"Trace {chosen[:8]}")
+    groups = {
+        "From the conversation": [*SOURCES, "ground_truth"],
+        "Messages as JSON": CONVENTIONS,
+        "Span attributes, seen lately": [
+            name for name in recent.attributes if name not in (*CONVENTIONS, *SOURCES)
+        ],
+        "Resource attributes, seen lately": recent.resources,
+    }
     connections = [stored.connection for stored in catalog.connections.values()]
     below = catalog.chains.depths(old.rule.id)
     return render(
@@ -143,18 +139,21 @@ async def _page(
         form=form,
         old=old,
         tried=tried,
-        connections=[(one, model_for(one, environ)) for one in connections],
-        deciders=_deciders(catalog),
+        connections=[(each, model_for(each, environ)) for each in connections],
+        deciders=await _deciders(app),
         models=sorted(
-            {name for one in connections for name in (model_for(one, environ), *(one.custom_models or ()))}
+            {name for each in connections for name in (model_for(each, environ), *(each.custom_models or ()))}
             - {""}
         ),
-        parents=[one.rule for one in catalog.listed if one.rule.id not in below],
+        parents=[each.rule for each in catalog.listed if each.rule.id not in below],
         other_field=rule_fields.OTHER_FIELD,
-        **await app.database.read(read_recent),
+        samples=list(samples.items()),
+        field_groups=groups,
+        **filter_rows.controls(form, recent),
     )
 
 
-def _deciders(catalog: Catalog) -> list[str]:
-    connections = catalog.connections.items()
-    return [key for key, stored in connections if PROVIDERS[stored.connection.provider].kind == "decision"]
+async def _deciders(app: Pipeline) -> list[str]:
+    """The ids of the connections to which a rule's decision settings apply."""
+    connections = (await app.catalog()).connections.items()
+    return [key for key, stored in connections if connection_kind(stored.connection).reads_decision]

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from rules_engine.errors import NotFound
 from rules_engine.insights.search import MAX_CANDIDATES
-from rules_engine.pipeline.loading import LoadedTarget, load_targets
-from rules_engine.pipeline.plan import render_for
+from rules_engine.judges.kinds import prepare
+from rules_engine.pipeline.loading import load_targets
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.admission import matching, mismatch
 from rules_engine.rules.matcher import Matcher
-from rules_engine.rules.render import Rendering, render
+from rules_engine.rules.render import Rendering
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target, stored_session_id
 from rules_engine.rules.variables import Subject
@@ -30,20 +30,17 @@ class Preview:
 
 
 def preview(tx: Tx, runtime: Runtime, revision: Revision, span: Span) -> Preview:
+    """What the rule makes of the target that a stored span belongs to."""
     target = target_of(revision, span)
-    material: LoadedTarget | None = None
-    if target is not None:
-        material = load_targets(tx, [target], [target] if revision.reads_documents else []).get(target)
-    if target is None or material is None:
+    loaded = load_targets(tx, [target], [target] if revision.reads_documents else []) if target else {}
+    if target is None or target not in loaded:
         raise NotFound(f"The span {span.span_id} belongs to no {revision.rule.scope}.")
-    return preview_subject(runtime, revision, target, material.subject)
+    return preview_subject(runtime, revision, target, loaded[target].subject)
 
 
 def preview_subject(runtime: Runtime, revision: Revision, target: Target, subject: Subject) -> Preview:
-    if stored := runtime.catalogs.latest.connections.get(revision.rule.connection_id):
-        rendering = render_for(revision, subject, stored.connection, runtime)
-    else:
-        rendering = render(revision, subject, decision=False, default_model="")
+    stored = runtime.catalogs.latest.connections.get(revision.rule.connection_id)
+    rendering = prepare(revision, subject, stored.connection if stored else None, runtime.environ)
     return Preview(target, subject, mismatch(revision, subject.spans), rendering)
 
 
@@ -70,7 +67,7 @@ def sample_span(tx: Tx, revision: Revision, span_id: str | None, query: SpanQuer
         raise NotFound(f"There is no trace with the id {query.trace_id[:100]!r}.")
     looked, before_id = 0, None
     while looked < MAX_CANDIDATES and (page := spans.last_arrived(tx, 200, before_id)):
-        if span := _first_match(revision, [one.span for one in page]):
+        if span := _first_match(revision, [stored.span for stored in page]):
             return span
         looked, before_id = looked + len(page), page[-1].id
     if not looked:

@@ -11,32 +11,15 @@ import re2
 from rules_engine.errors import Invalid
 from rules_engine.rules.fields import COLUMNS, Reader, field_reader, spellings
 from rules_engine.rules.spelling import suggest
+from rules_engine.rules.written import OPERATORS, WrittenFilter, check_keys
 
 MAX_FILTERS = 100
-
-#: Each operator, with the spelling that is stored and returned (Oodle's), then the others that are accepted.
-OPERATORS: dict[str, tuple[int | str, ...]] = {
-    "eq": (0, "=", "=="),
-    "neq": (1, "!="),
-    "re": (2, "=~"),
-    "nre": (3, "!~"),
-    "oneof": (4,),
-    "not_oneof": (5,),
-    "gt": ("GT", ">"),
-    "gte": ("GTE", ">="),
-    "lt": ("LT", "<"),
-    "lte": ("LTE", "<="),
-    "exists": ("exists",),
-    "not_exists": ("not_exists",),
-    "contains": ("contains",),
-}
 
 _BY_SPELLING = {str(word).lower(): name for name, words in OPERATORS.items() for word in (name, *words)}
 _OPPOSITES = {"neq": "eq", "nre": "re", "not_oneof": "oneof", "not_exists": "exists"}
 _COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 _REMEMBERED_TEXTS = 1024
 _REMEMBERED_CHARACTERS = 100
-_KEYS = ("name", "type", "value", "multi_value")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,6 +59,7 @@ class _Remembered(dict[str, bool]):
 
 
 def parse_filters(written: Any) -> tuple[Filter, ...]:
+    """Compiles a list of `WrittenFilter`, or raises `Invalid` with the place of the first fault."""
     if written is None or written == {}:
         return ()
     if not isinstance(written, list):
@@ -91,15 +75,15 @@ def stored_filters(written: Any) -> Any:
     parsed = parse_filters(written)
     if not parsed:
         return written
-    return [{**entry, "type": OPERATORS[one.operator][0]} for entry, one in zip(written, parsed, strict=True)]
+    return [
+        {**entry, "type": OPERATORS[each.operator][0]} for entry, each in zip(written, parsed, strict=True)
+    ]
 
 
 def _parse(entry: Any, place: str) -> Filter:
     if not isinstance(entry, Mapping):
         raise Invalid(place, "is not an object", "Give its name, type and value.")
-    for key in entry:
-        if key not in _KEYS:
-            raise Invalid(f"{place}.{key}", "is not part of a filter", suggest(key, _KEYS))
+    check_keys(entry, WrittenFilter, place, "is not part of a filter")
     name = entry.get("name")
     if not isinstance(name, str) or not name:
         raise Invalid(

@@ -1,6 +1,6 @@
 """A rule as its user wrote it, and a revision of it that is ready to run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from rules_engine.rules.prompt import Prompt, parse_prompt
 from rules_engine.rules.target import Scope
 from rules_engine.rules.template import Template, check_model_params
 from rules_engine.rules.variables import Source, parse_mapping
+from rules_engine.rules.written import WrittenFilter, WrittenMapping
 
 DEFAULT_SETTLE_SECONDS: dict[Scope, float] = {"span": 0.0, "trace": 10.0, "session": 300.0}
 MAX_SETTLE_SECONDS = 7 * 86400
@@ -32,11 +33,11 @@ class Rule:
     scope: Scope = "span"
     settle_seconds: float | None = None
     calls_only: bool = True
-    filters: Any = None
+    filters: list[WrittenFilter] | None = None
     sampling_rate: float = 1.0
     #: Evaluations an hour. 0 is no cap.
     cap: int = 100
-    variable_mapping: Any = None
+    variable_mapping: WrittenMapping | None = None
     model_params: Mapping[str, Any] | None = None
     parent_ids: tuple[str, ...] | None = None
     audit_rate: float = 0.0
@@ -84,7 +85,7 @@ class Revision:
 
 
 def compile_rule(rule: Rule, template: Template, number: int = 0, started_at: float = 0.0) -> Revision:
-    """Raises `Invalid` for whatever is wrong with the rule on its own."""
+    """Makes a rule ready to run, or raises `Invalid` for whatever is wrong with it on its own."""
     _check_numbers(rule)
     check_model_params(rule.model_params)
     written = {key: value for key, value in (rule.model_params or {}).items() if value not in (None, "")}
@@ -105,6 +106,11 @@ def compile_rule(rule: Rule, template: Template, number: int = 0, started_at: fl
         model=params.pop("model", None) or "",
         chat_params=params,
     )
+
+
+def revision_at(history: Sequence[Revision], time: float) -> Revision | None:
+    """The revision that was in force at a time, from a history that is oldest first. None before the first."""
+    return next((revision for revision in reversed(history) if revision.started_at <= time), None)
 
 
 def _check_numbers(rule: Rule) -> None:

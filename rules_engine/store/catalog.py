@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from rules_engine.errors import NotFound
 from rules_engine.rules.chain import Chains
-from rules_engine.rules.rule import Revision
+from rules_engine.rules.rule import Revision, Rule
 from rules_engine.rules.template import Template
 from rules_engine.store import configuration
 from rules_engine.store.configuration import StoredConnection
@@ -21,7 +21,7 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Catalog:
-    """Each mapping is by id, oldest first."""
+    """Templates, connections and rules at one moment. Each mapping is by id, oldest first."""
 
     version: str | None = None
     templates: Mapping[str, Template] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class Catalog:
 
     @cached_property
     def edition(self) -> str:
-        """Changes when users edit something, and not when a connection waits, pauses or resumes."""
+        """A mark that changes when users edit something, and not when a connection waits, pauses or resumes."""
         return configuration.split_version(self.version or "")[0]
 
     @property
@@ -46,6 +46,10 @@ class Catalog:
 
     def rule(self, rule_id: str) -> Revision:
         return _get(self.rules, "rule", rule_id)
+
+    def users_of(self, template_id: str) -> list[Rule]:
+        """The rules that use a template."""
+        return [revision.rule for revision in self.rules.values() if revision.rule.template_id == template_id]
 
     @cached_property
     def listed(self) -> list[Revision]:
@@ -92,7 +96,7 @@ class CatalogCache:
         return catalog
 
     def read(self, tx: Tx) -> Catalog:
-        """Bypasses the cache, for a transaction whose changes may yet be rolled back."""
+        """Reads the catalog past the cache, for a transaction whose changes may yet be rolled back."""
         catalog = Catalog(
             configuration.version(tx),
             {template.id: template for template in (*_managed(), *configuration.templates(tx))},
@@ -113,16 +117,16 @@ def _get(things: Mapping[str, _T], noun: str, wanted: str) -> _T:
 def _managed() -> tuple[Template, ...]:
     return tuple(
         Template(
-            id=one.id,
-            name=one.name,
-            prompt=one.prompt,
-            question=one.question,
-            higher_is_better=one.higher_is_better,
+            id=file.id,
+            name=file.name,
+            prompt=file.prompt,
+            question=file.question,
+            higher_is_better=file.higher_is_better,
             score_type="numeric",
-            mapping=dict(one.mapping),
-            scope=one.scope,
-            description=one.description,
-            category=one.category,
+            mapping=dict(file.mapping),
+            scope=file.scope,
+            description=file.description,
+            category=file.category,
         )
-        for one in managed_templates()
+        for file in managed_templates()
     )

@@ -95,7 +95,7 @@ def connections(tx: Tx, vault: Vault) -> list[StoredConnection]:
 
 
 def put_connection(tx: Tx, vault: Vault, connection: Connection, created_at: float, now: float) -> None:
-    """Also ends a pause or a wait."""
+    """Stores a connection with its secrets sealed, and ends its pause or wait."""
     row = {
         "id": connection.id,
         **sealed_columns(vault, connection),
@@ -140,7 +140,7 @@ def revision(tx: Tx, rule_id: str, number: int) -> Revision:
 
 
 def revisions(tx: Tx, rule_id: str) -> list[Revision]:
-    """Oldest first."""
+    """A rule's whole history, oldest first."""
     query = select(REVISIONS).where(REVISIONS.c.rule_id == rule_id).order_by(REVISIONS.c.number)
     return _compiled(fetch(tx, RevisionRow, query))
 

@@ -15,7 +15,7 @@ from rules_engine.store.vault import Vault
 
 
 def seal_urls(database: Database, vault: Vault) -> None:
-    """Blocks. It is no migration, because it needs the secret key."""
+    """Seals such keys, and blocks meanwhile. It is no migration, because it needs the secret key."""
     with database.transaction() as tx:
         sealed = _seal(tx, vault)
     if sealed and not database.postgres:

@@ -23,7 +23,7 @@ class Vault:
 
     @classmethod
     def for_database(cls, location: str, secret_key: str) -> "Vault":
-        """Without a secret key, a SQLite file gets a generated one in a file beside it."""
+        """The vault of a database. Without a secret key, a SQLite file gets one in a file beside it."""
         if secret_key:
             return cls(secret_key)
         if is_postgres_url(location):
@@ -41,7 +41,7 @@ class Vault:
         return self._fernet.encrypt(plain).decode()
 
     def open(self, sealed: str) -> bytes | None:
-        """None if it was sealed under another secret key."""
+        """Decrypts a secret. None if it was sealed under another secret key."""
         try:
             return self._fernet.decrypt(sealed)
         except InvalidToken:

@@ -5,36 +5,30 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from rules_engine.api.connections import NewConnection
-from rules_engine.api.rules import NewRule
-from rules_engine.api.templates import NewTemplate
+from rules_engine.config.file.describing import difference, snapshot
+from rules_engine.config.connections import changes_host, new_connection
 from rules_engine.config.editing import Editor, edit
-from rules_engine.config.file.describing import Change, difference, snapshot
 from rules_engine.config.file.entries import Entry, Section, at, check_shape
+from rules_engine.config.rules import new_rule
+from rules_engine.config.templates import new_template
 from rules_engine.config.validation import rule_warnings
 from rules_engine.errors import Invalid
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.hosted.url_secrets import secrets_in, with_stored_secrets
-from rules_engine.judges.hosted.urls import origin
-from rules_engine.judges.providers import endpoint, key_source
+from rules_engine.judges.providers import key_source
 from rules_engine.monitoring.editing import delete_test, get_test, save_test
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.rule import Revision, compile_rule
 from rules_engine.rules.template import Template, check_template
-from rules_engine.schemas.base import Body, Reply, required
+from rules_engine.schemas.base import Body, required
+from rules_engine.schemas.configuration import Applied
+from rules_engine.schemas.connections import NewConnection
+from rules_engine.schemas.rules import NewRule
+from rules_engine.schemas.templates import NewTemplate
 from rules_engine.suites.judging import choose_judge
 
 #: Lists are in order of creation. This much time between two saves keeps them in the file's order.
 _MOMENT = 1e-6
-
-
-class Applied(Reply):
-    dry_run: bool
-    changes: list[Change]
-    #: How many entries of the file were already as it says.
-    unchanged: int
-    #: Each begins with its place, such as rules[0].
-    warnings: list[str]
 
 
 class _RolledBack(Exception):
@@ -43,9 +37,9 @@ class _RolledBack(Exception):
 
 
 async def apply(
-    app: Pipeline, document: Mapping[str, Any], *, dry_run: bool = False, prune: bool = False
+    pipeline: Pipeline, document: Mapping[str, Any], *, dry_run: bool = False, prune: bool = False
 ) -> Applied:
-    """A dry run makes every change and takes it back, so it refuses exactly what a real one would."""
+    """Applies a whole file. A dry run makes every change and takes it back, so it refuses the same files."""
     check_shape(document)
 
     def change(editor: Editor) -> Applied:
@@ -55,7 +49,7 @@ async def apply(
         return applied
 
     try:
-        return await edit(app, change)
+        return await edit(pipeline, change)
     except _RolledBack as rolled_back:
         return rolled_back.applied
 
@@ -82,7 +76,7 @@ class _Application:
         changes = difference(self._before, snapshot(self._editor.tx, self._editor.catalog))
         sections = (self._connections, self._templates, self._rules, self._tests)
         changed = {(change.kind, change.id) for change in changes}
-        unchanged = sum((one.noun, entry.id) not in changed for one in sections for entry in one.entries)
+        unchanged = sum((part.noun, entry.id) not in changed for part in sections for entry in part.entries)
         for change in changes:
             if dry_run and change.action == "create":
                 change.id = None
@@ -103,7 +97,7 @@ class _Application:
                     self._editor.save_connection(connection)
 
     def _connection(self, entry: Entry) -> Connection:
-        """A key, a header or a key in the URL that is given, but empty, keeps its stored value."""
+        """An entry's connection. A key or a header that is given, but empty, keeps its stored value."""
         body = NewConnection.model_validate(entry.fields)
         if (body.api_key or "").startswith("${"):
             raise Invalid(
@@ -113,7 +107,7 @@ class _Application:
         old = stored.connection if stored else Connection("", "", "")
         if body.base_url:
             body.base_url = with_stored_secrets(body.base_url, old.base_url)
-        new = body.as_connection(entry.id, self._environ)
+        new = new_connection(body, entry.id, self._environ)
         key = old.api_key if body.api_key == "" else new.api_key
         headers = {name: value or old.custom_headers.get(name) for name, value in new.custom_headers.items()}
         kept = replace(new, api_key=key, custom_headers={k: v for k, v in headers.items() if v is not None})
@@ -121,7 +115,7 @@ class _Application:
         reused = key != new.api_key or any(
             headers[name] != (new.custom_headers[name] or None) for name in headers
         )
-        if reused and origin(endpoint(new, self._environ)) != origin(endpoint(old, self._environ)):
+        if reused and changes_host(old, new, self._environ):
             raise Invalid(
                 field, "the stored value is not sent to another host", "Give it again with the move."
             )
@@ -132,13 +126,13 @@ class _Application:
         if body.api_key == "" and key_source(kept, self._environ) == "none":
             missing.insert(0, "apiKey")
         self._warnings += [
-            f"{entry.place}.{one}: is empty, and the server has none stored." for one in missing
+            f"{entry.place}.{name}: is empty, and the server has none stored." for name in missing
         ]
         return kept
 
     def _template(self, entry: Entry) -> Template:
         with at(entry.place):
-            template = NewTemplate.model_validate(entry.fields).as_template(entry.id)
+            template = new_template(NewTemplate.model_validate(entry.fields), entry.id)
             check_template(template)
         return template
 
@@ -163,14 +157,16 @@ class _Application:
                         name if name in of_tests else self._rules.resolve(name, f"dependsOnRuleIds[{n}]")
                         for n, name in enumerate(parents)
                     ]
-                rule = replace(body.as_rule(entry.id, catalog), created_at=old.created_at if old else 0.0)
+                rule = replace(
+                    new_rule(body, entry.id, catalog.templates), created_at=old.created_at if old else 0.0
+                )
                 wanted[entry.id] = compile_rule(rule, catalog.templates[rule.template_id])
         self._check_cycles(wanted)
         return wanted
 
     def _check_cycles(self, wanted: Mapping[str, Revision]) -> None:
         try:
-            TopologicalSorter({rule_id: one.rule.parents for rule_id, one in wanted.items()}).prepare()
+            TopologicalSorter({rule_id: each.rule.parents for rule_id, each in wanted.items()}).prepare()
         except CycleError as error:
             entry = next(entry for entry in self._rules.entries if entry.id in error.args[1])
             with at(entry.place):
@@ -179,13 +175,13 @@ class _Application:
     def _save_rules(self, templates: Mapping[str, Template], wanted: Mapping[str, Revision]) -> None:
         """The editor is shown the other rules as they will be, so changes that only work together pass."""
         editor, old = self._editor, self._editor.catalog.rules
-        staying = {key: one for key, one in old.items() if key in wanted and wanted[key].rule == one.rule}
+        staying = {key: each for key, each in old.items() if key in wanted and wanted[key].rule == each.rule}
         for entry in self._templates.entries:
             editor.catalog, editor.now = replace(editor.catalog, rules=staying), editor.now + _MOMENT
             with at(entry.place):
                 editor.save_template(templates[entry.id])
         for entry in (entry for entry in self._rules.entries if entry.id not in staying):
-            shown = {key: one for key, one in wanted.items() if key != entry.id}
+            shown = {key: each for key, each in wanted.items() if key != entry.id}
             shown |= {entry.id: old[entry.id]} if entry.id in old else {}
             editor.catalog, editor.now = replace(editor.catalog, rules=shown), editor.now + _MOMENT
             with at(entry.place):

@@ -8,15 +8,18 @@ from typing import Any, Literal
 
 from pydantic.alias_generators import to_camel
 
-from rules_engine.api import connections, rules, templates
+from rules_engine.config.connections import CONNECTION_FIELDS
 from rules_engine.config.file.environment import optional
+from rules_engine.config.rules import RULE_FIELDS
+from rules_engine.config.templates import TEMPLATE_FIELDS
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.hosted.url_secrets import masked, replace_secrets
 from rules_engine.monitoring.editing import list_tests
+from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.filters import parse_filters
 from rules_engine.rules.rule import Revision, Rule
 from rules_engine.rules.template import Template
-from rules_engine.schemas.base import Reply
+from rules_engine.schemas.configuration import EntryChange, FieldChange
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.sql import Tx
 from rules_engine.suites.judging import ENVIRONMENT, LOCAL
@@ -29,50 +32,50 @@ _REFERENCES = {"evaluatorId": "templates", "llmConnectionId": "connections", "de
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Snapshot:
+    """A configuration at one moment, in the words of its file."""
+
     #: By list and by id, the fields that are not at their defaults. They hold secrets, and refer by id.
     sections: Mapping[str, Mapping[str, Fields]]
+    #: The names of the managed templates, by id.
     managed: Mapping[str, str]
 
     def names(self, section: str) -> dict[str, str]:
         return {key: str(fields["name"]).strip() for key, fields in self.sections[section].items()}
 
 
-class FieldChange(Reply):
-    field: str
-    #: Null is the default.
-    before: Any = None
-    after: Any = None
-    #: Then `before` and `after` only say whether there is one.
-    secret: bool = False
-
-
-class Change(Reply):
-    action: Literal["create", "update", "delete"]
-    #: connection, template, rule or test.
-    kind: str
-    #: Null for what a dry run would create.
-    id: str | None
-    name: str
-    fields: list[FieldChange]
+async def export_configuration(pipeline: Pipeline) -> dict[str, list[Fields]]:
+    """The server's configuration as a file that holds no secret."""
+    return await pipeline.database.read(
+        lambda tx: _exported(snapshot(tx, pipeline.runtime.catalogs.load(tx)))
+    )
 
 
 def snapshot(tx: Tx, catalog: Catalog) -> Snapshot:
     # The server makes these for its tests. They are the user's only once a rule has taken one.
     automatic = {ENVIRONMENT.id, LOCAL.id} - {revision.rule.connection_id for revision in catalog.listed}
-    stored = (one.connection for one in catalog.connections.values() if one.connection.id not in automatic)
+    connections = {
+        key: stored.connection for key, stored in catalog.connections.items() if key not in automatic
+    }
+    templates = {key: template for key, template in catalog.templates.items() if not template.managed}
     return Snapshot(
         {
-            "connections": {one.id: _connection(one) for one in stored},
-            "templates": {key: _template(one) for key, one in catalog.templates.items() if not one.managed},
-            "rules": {one.rule.id: _rule(one) for one in catalog.listed},
-            "tests": {one.id: _without_id(one.document) for one in list_tests(tx)},
+            "connections": {
+                key: _set_fields(each, Connection("", "", ""), CONNECTION_FIELDS)
+                for key, each in connections.items()
+            },
+            "templates": {
+                key: _set_fields(each, Template("", "", ""), TEMPLATE_FIELDS)
+                for key, each in templates.items()
+            },
+            "rules": {revision.rule.id: _rule(revision) for revision in catalog.listed},
+            "tests": {test.id: _without_id(test.document) for test in list_tests(tx)},
         },
-        {key: one.name for key, one in catalog.templates.items() if one.managed},
+        {key: template.name for key, template in catalog.templates.items() if template.managed},
     )
 
 
-def export(current: Snapshot) -> dict[str, list[Fields]]:
-    """An entry has its id only where its name does not tell it from another."""
+def _exported(current: Snapshot) -> dict[str, list[Fields]]:
+    """The lists of a file. An entry has its id only where its name does not tell it from another."""
     references = _references(current)
     by_id = {test.get("connection") for test in current.sections["tests"].values()}
     variables: Counter[str] = Counter()
@@ -104,7 +107,7 @@ def export(current: Snapshot) -> dict[str, list[Fields]]:
     }
 
 
-def difference(before: Snapshot, after: Snapshot) -> list[Change]:
+def difference(before: Snapshot, after: Snapshot) -> list[EntryChange]:
     old_names, new_names = _references(before), _references(after)
     changes = []
     for section, entries in after.sections.items():
@@ -116,11 +119,13 @@ def difference(before: Snapshot, after: Snapshot) -> list[Change]:
             was, now = (
                 (_by_name(old, old_names), _by_name(fields, new_names)) if kind == "rule" else (old, fields)
             )
-            listed = [one for name in differing for one in _field_changes(name, was.get(name), now.get(name))]
+            listed = [
+                each for name in differing for each in _field_changes(name, was.get(name), now.get(name))
+            ]
             action: Literal["create", "update"] = "update" if old else "create"
-            changes.append(Change(action=action, kind=kind, id=key, name=fields["name"], fields=listed))
+            changes.append(EntryChange(action=action, kind=kind, id=key, name=fields["name"], fields=listed))
         changes += [
-            Change(action="delete", kind=kind, id=key, name=fields["name"], fields=[])
+            EntryChange(action="delete", kind=kind, id=key, name=fields["name"], fields=[])
             for key, fields in earlier.items()
             if key not in entries
         ]
@@ -177,19 +182,10 @@ def _set_fields(thing: object, blank: object, names: Mapping[str, str]) -> Field
     }
 
 
-def _connection(connection: Connection) -> Fields:
-    names = connections._SHOWN | {name: name for name in ("api_key", "custom_headers")}
-    return _set_fields(connection, Connection("", "", ""), names)
-
-
-def _template(template: Template) -> Fields:
-    return _set_fields(template, Template("", "", ""), templates._FIELDS)
-
-
 def _rule(revision: Revision) -> Fields:
     rule = revision.rule
     fields = {"name": rule.name, "evaluatorId": rule.template_id, "llmConnectionId": rule.connection_id}
-    fields |= _set_fields(rule, Rule("", "", "", "", scope=revision.template.scope), rules._FIELDS)
+    fields |= _set_fields(rule, Rule("", "", "", "", scope=revision.template.scope), RULE_FIELDS)
     if not rule.filters:
         return fields
     pairs = zip(rule.filters, parse_filters(rule.filters), strict=True)

@@ -78,7 +78,7 @@ class Section:
         self.noun = key.removesuffix("s")
         self._built_in = built_in or {}
         self._prune = prune
-        written = [_entry(key, index, one) for index, one in enumerate(document.get(key) or ())]
+        written = [_entry(key, index, entry) for index, entry in enumerate(document.get(key) or ())]
         self.entries = self._matched(written, stored)
         in_file = {entry.id for entry in self.entries}
         #: On the server, and not in the file.
@@ -95,7 +95,7 @@ class Section:
             return reference
         for fold in (str, _loosely):
             for names in (own, outside):
-                found = [one for one, name in names.items() if fold(name) == fold(reference)]
+                found = [key for key, name in names.items() if fold(name) == fold(reference)]
                 if len(found) > 1:
                     problem = f"{len(found)} {self.noun}s are named {reference!r}"
                     raise Invalid(field, problem, f"Give the id of one: {', '.join(found[:5])}.")
@@ -118,10 +118,10 @@ class Section:
             if first is not entry and not (first.written_id and entry.written_id):
                 problem = f"{entry.name!r} is also the name of {first.place}"
                 raise Invalid(f"{entry.place}.name", problem, "Rename one of them, or give each an id.")
-            free = {one: name for one, name in stored.items() if one not in claimed}
-            same = [one for one, name in free.items() if name == entry.name] or [
-                one
-                for one, name in free.items()
+            free = {key: name for key, name in stored.items() if key not in claimed}
+            same = [key for key, name in free.items() if name == entry.name] or [
+                key
+                for key, name in free.items()
                 if name not in uses and _plainly(name) == _plainly(entry.name)
             ]
             if entry.written_id in stored:

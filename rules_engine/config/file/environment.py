@@ -35,7 +35,7 @@ def with_variables(document: dict[str, Any], environ: Mapping[str, str]) -> tupl
 
 
 def optional(variable: str) -> str:
-    """Empty where the variable is not set, and an empty secret keeps the stored one."""
+    """A reference to a variable that is empty where it is not set, and so keeps the stored secret."""
     return f"${{{variable}:-}}"
 
 

@@ -88,7 +88,7 @@ class ConfigFile:
 
 
 def parse(name: str, content: bytes) -> ConfigFile:
-    """No message quotes a line of the file, which might hold a key."""
+    """Reads a file as YAML or JSON. No message quotes a line of it, which might hold a key."""
     if len(content) > MAX_BYTES:
         raise TooLarge(f"{name}: the file is larger than {MAX_BYTES >> 20} MiB. Split it.")
     try:

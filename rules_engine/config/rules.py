@@ -1,0 +1,124 @@
+"""Listing, creating, changing and deleting rules."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from rules_engine.config.editing import Editor, edit
+from rules_engine.config.validation import rule_warnings
+from rules_engine.errors import Invalid, NotFound
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.rules.filters import stored_filters
+from rules_engine.rules.rule import Revision, Rule
+from rules_engine.rules.template import Template
+from rules_engine.schemas.base import moment, new_id, required
+from rules_engine.schemas.rules import JoinedRuleOut, NewRule, RuleChange, RuleOut
+from rules_engine.store.catalog import Catalog
+
+#: From the API's name of each field to the stored one.
+RULE_FIELDS = {name: name for name in RuleChange.model_fields} | {
+    "generation_spans_only": "calls_only",
+    "max_invocations_per_hour": "cap",
+    "llm_connection_id": "connection_id",
+    "depends_on_rule_ids": "parent_ids",
+}
+_CLEARABLE = ("settle_seconds", "filters", "variable_mapping", "model_params", "depends_on_rule_ids")
+_ZERO_RATE = "samplingRate 0 is read as not set, so all matches are judged. To judge none, pause the rule."
+
+
+async def list_rules(pipeline: Pipeline, template_type: str = "") -> list[JoinedRuleOut]:
+    catalog = await pipeline.catalog()
+    rules = (_joined(revision, catalog, pipeline.runtime.environ) for revision in catalog.listed)
+    return [rule for rule in rules if template_type in ("", rule.evaluator_type)]
+
+
+async def get_rule(pipeline: Pipeline, rule_id: str) -> JoinedRuleOut:
+    catalog = await pipeline.catalog()
+    return _joined(catalog.rule(rule_id), catalog, pipeline.runtime.environ)
+
+
+async def create_rule(pipeline: Pipeline, body: NewRule, *, via_oodle: bool = False) -> RuleOut:
+    warnings = _default_zero_rate(body) if via_oodle else []
+
+    def create(editor: Editor) -> RuleOut:
+        saved = editor.save_rule(
+            new_rule(body, new_id(body.id, editor.catalog.rules), editor.catalog.templates)
+        )
+        return _rule_out(saved, editor.catalog, pipeline.runtime.environ, *warnings)
+
+    return await edit(pipeline, create)
+
+
+async def update_rule(
+    pipeline: Pipeline, rule_id: str, body: RuleChange, *, via_oodle: bool = False
+) -> RuleOut:
+    """Changes the fields that the body has."""
+    warnings = _default_zero_rate(body) if via_oodle else []
+
+    def update(editor: Editor) -> RuleOut:
+        saved = editor.save_rule(_changed(_users_own(editor.catalog, rule_id), body))
+        return _rule_out(saved, editor.catalog, pipeline.runtime.environ, *warnings)
+
+    return await edit(pipeline, update)
+
+
+async def delete_rule(pipeline: Pipeline, rule_id: str) -> None:
+    await edit(pipeline, lambda editor: editor.delete_rule(_users_own(editor.catalog, rule_id).id))
+
+
+def new_rule(body: NewRule, rule_id: str, templates: Mapping[str, Template]) -> Rule:
+    """The rule that a body describes. `check_rule` says whether it can work."""
+    if body.params:
+        raise Invalid("params", "only code templates have params", "Put a judge's settings in modelParams.")
+    if body.dataset_id:
+        raise Invalid("datasetId", "rules on datasets are not supported", "Use spanjudge test for a dataset.")
+    name = required(body.name, "name", "Give the rule a name, which its scores will have too.")
+    template_id = required(body.evaluator_id, "evaluatorId", "Give the id of a template.")
+    template = templates.get(template_id)
+    return _changed(Rule(rule_id, name, template_id, "", scope=template.scope if template else "span"), body)
+
+
+def _changed(rule: Rule, body: RuleChange) -> Rule:
+    """The rule with the body's fields. Terraform sends empty text for what is not set, so that is left out."""
+    changes = {name: value for name, value in body.sent(RULE_FIELDS, _CLEARABLE).items() if value != ""}
+    if "filters" in changes:
+        changes["filters"] = stored_filters(changes["filters"])
+    if changes.get("parent_ids") is not None:
+        changes["parent_ids"] = tuple(dict.fromkeys(changes["parent_ids"]))
+    return replace(rule, **changes)
+
+
+def _default_zero_rate(body: RuleChange) -> list[str]:
+    """Reads a rate of 0, which Terraform sends when none is set, as the default. Gives the warning."""
+    if body.sampling_rate != 0:
+        return []
+    body.sampling_rate = 1.0
+    return [_ZERO_RATE]
+
+
+def _rule_out(revision: Revision, catalog: Catalog, environ: Mapping[str, str], *warnings: str) -> RuleOut:
+    rule = revision.rule
+    fields = {theirs: getattr(rule, ours) for theirs, ours in RULE_FIELDS.items()}
+    fields["settle_seconds"] = rule.settle_seconds if rule.scope == "span" else rule.settles_after
+    return RuleOut(
+        id=rule.id,
+        evaluator_id=rule.template_id,
+        revision=revision.number,
+        warnings=[*rule_warnings(revision, catalog, environ), *warnings],
+        created_at=moment(rule.created_at),
+        updated_at=moment(revision.started_at),
+        **fields,
+    )
+
+
+def _joined(revision: Revision, catalog: Catalog, environ: Mapping[str, str]) -> JoinedRuleOut:
+    shown = {
+        name: getattr(revision.template, name) for name in ("higher_is_better", "score_type", "clean_value")
+    }
+    return JoinedRuleOut(**dict(_rule_out(revision, catalog, environ)), **shown)
+
+
+def _users_own(catalog: Catalog, rule_id: str) -> Rule:
+    rule = catalog.rule(rule_id).rule
+    if rule.test_id:
+        raise NotFound("This rule belongs to a test. Change the test instead.")
+    return rule

@@ -1,0 +1,83 @@
+"""Listing, creating, changing and deleting templates."""
+
+from dataclasses import replace
+
+from rules_engine.config.editing import Editor, edit
+from rules_engine.errors import Invalid
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.rules.template import Template
+from rules_engine.schemas.base import Page, moment, new_id, required
+from rules_engine.schemas.templates import NewTemplate, TemplateChange, TemplateList, TemplateOut
+
+#: From the API's name of each field to the stored one.
+TEMPLATE_FIELDS = {name: name for name in TemplateChange.model_fields} | {
+    "default_mapping": "mapping",
+    "vars": "listed_variables",
+}
+_UNSUPPORTED_TYPES = ("code", "webhook", "output_comparer")
+
+
+async def list_templates(pipeline: Pipeline, page: Page) -> TemplateList:
+    templates = list((await pipeline.catalog()).templates.values())
+    shown = templates[page.offset : page.offset + page.limit]
+    return TemplateList(data=list(map(template_out, shown)), meta=page.meta(len(templates)))
+
+
+async def get_template(pipeline: Pipeline, template_id: str) -> TemplateOut:
+    return template_out((await pipeline.catalog()).template(template_id))
+
+
+async def create_template(pipeline: Pipeline, body: NewTemplate, *, via_oodle: bool = False) -> TemplateOut:
+    def create(editor: Editor) -> Template:
+        return editor.save_template(new_template(body, new_id(body.id, editor.catalog.templates), via_oodle))
+
+    return template_out(await edit(pipeline, create))
+
+
+async def update_template(
+    pipeline: Pipeline, template_id: str, body: TemplateChange, *, via_oodle: bool = False
+) -> TemplateOut:
+    """Changes the fields that the body has, for all the rules that use the template."""
+
+    def update(editor: Editor) -> Template:
+        return editor.save_template(_changed(editor.catalog.template(template_id), body, via_oodle))
+
+    return template_out(await edit(pipeline, update))
+
+
+async def delete_template(pipeline: Pipeline, template_id: str) -> None:
+    await edit(pipeline, lambda editor: editor.delete_template(template_id))
+
+
+def new_template(body: NewTemplate, template_id: str, via_oodle: bool = False) -> Template:
+    """The template that a body describes. `check_template` says whether it can work."""
+    check_type(body.type)
+    if body.source_code or body.params or body.library_pins:
+        raise Invalid(
+            "sourceCode", "code templates are not supported", "Send a prompt, without code or params."
+        )
+    name = required(body.name, "name", "Give the template a name.")
+    return _changed(Template(template_id, name, ""), body, via_oodle)
+
+
+def check_type(kind: str) -> None:
+    """Refuses Oodle's other types of template. As at Oodle, a type that is not recognised means llm."""
+    if kind in _UNSUPPORTED_TYPES:
+        raise Invalid("type", f"{kind} templates are not supported", "Use the type llm, with a prompt.")
+
+
+def template_out(template: Template) -> TemplateOut:
+    fields = {theirs: getattr(template, ours) for theirs, ours in TEMPLATE_FIELDS.items()}
+    fields |= {name: getattr(template, name) for name in ("id", "managed", "category", "version")}
+    if template.listed_variables is None:
+        fields["vars"] = list(template.variables)
+    return TemplateOut(created_at=moment(template.created_at), **fields)
+
+
+def _changed(template: Template, body: TemplateChange, via_oodle: bool) -> Template:
+    """The template with the body's fields. A prompt without `vars` drops them: Terraform expects none back."""
+    changes = body.sent(TEMPLATE_FIELDS, clearable=("model_params", "output_schema"))
+    if body.prompt and body.vars is None:
+        changes["listed_variables"] = [] if via_oodle else None
+    kept = {name for name in ("name", "prompt", "score_type") if changes.get(name) == ""}
+    return replace(template, **{name: value for name, value in changes.items() if name not in kept})

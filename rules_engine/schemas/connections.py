@@ -1,0 +1,64 @@
+"""Connections, as the API takes and gives them. A key goes in, and never comes out."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from rules_engine.schemas.base import Body, Name, NewBody, Reply
+
+
+class ConnectionChange(Body):
+    name: Name | None = None
+    provider: str | None = Field(None, description="Such as typesafe, openai, anthropic or local")
+    base_url: str | None = Field(None, max_length=2000, repr=False)
+    default_model: Name | None = None
+    default_params: dict[str, Any] | None = None
+    custom_models: list[str] | None = None
+    is_default: bool | None = None
+    enable_default_models: bool | None = None
+    max_concurrency: int | None = None
+    timeout_seconds: float | None = None
+    input_price_per_million: float | None = None
+    output_price_per_million: float | None = None
+    api_key: str | None = Field(None, repr=False, description="Empty keeps the stored key")
+    custom_headers: dict[str, str] | None = Field(None, repr=False)
+
+
+class NewConnection(ConnectionChange, NewBody):
+    response_only = ("id", "status", "statusReason", "kind", "keySource", "customHeaderNames")
+
+
+class ConnectionOut(Reply):
+    id: str
+    name: str
+    provider: str
+    kind: str
+    base_url: str
+    default_model: str
+    custom_models: list[str] | None
+    enable_default_models: bool
+    is_default: bool
+    default_params: Any
+    custom_header_names: list[str]
+    key_source: Literal["stored", "environment", "none"]
+    max_concurrency: int
+    timeout_seconds: float | None
+    input_price_per_million: float | None
+    output_price_per_million: float | None
+    status: Literal["active", "paused"]
+    #: Why it is paused or, while it is active, the passing fault that holds it back.
+    status_reason: str
+    created_at: datetime
+    updated_at: datetime
+
+
+class ConnectionTrial(Body):
+    model: Name | None = None
+
+
+class ConnectionTrialOut(Reply):
+    ok: bool
+    error: str | None = None
+    model: str | None = None
+    latency_ms: int | None = None

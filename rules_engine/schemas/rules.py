@@ -1,0 +1,95 @@
+"""Rules, as the API takes and gives them."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import Field, GetPydanticSchema, TypeAdapter
+
+from rules_engine.rules.target import Scope
+from rules_engine.rules.written import Fraction, WrittenFilter, WrittenMapping, WrittenModelParams
+from rules_engine.schemas.base import Body, Name, NewBody, Reply
+
+
+def described_as(shape: Any) -> GetPydanticSchema:
+    """Gives a field the JSON Schema of a shape, and leaves its checking to a parser that has better words."""
+    return GetPydanticSchema(
+        get_pydantic_json_schema=lambda _, describe: describe(TypeAdapter(shape).core_schema)
+    )
+
+
+Filters = Annotated[Any, described_as(list[WrittenFilter] | None)]
+VariableMapping = Annotated[Any, described_as(WrittenMapping | None)]
+ModelParams = Annotated[dict[str, Any], described_as(WrittenModelParams)]
+Rate = Annotated[float, described_as(Fraction)]
+
+
+class RuleChange(Body):
+    name: Name | None = Field(None, description="Also the name of its scores")
+    enabled: bool | None = None
+    target_type: Name | None = Field(None, description="Only stored and echoed")
+    scope: Scope | None = None
+    settle_seconds: float | None = Field(
+        None, description="The quiet after which a trace or session is judged"
+    )
+    filters: Filters = Field(None, description="All must hold")
+    sampling_rate: Rate | None = Field(
+        None, description="Above 0. By default 1", json_schema_extra={"exclusiveMinimum": 0}
+    )
+    audit_rate: Rate | None = Field(None, description="The share of sure verdicts that dependents see too")
+    variable_mapping: VariableMapping = Field(None, description="From variable to source")
+    model_params: ModelParams | None = None
+    generation_spans_only: bool | None = None
+    max_invocations_per_hour: int | None = Field(
+        None, description="0 is no cap. By default 100", json_schema_extra={"minimum": 0}
+    )
+    llm_connection_id: Name | None = None
+    depends_on_rule_ids: Annotated[list[Name], Field(max_length=100)] | None = None
+
+
+class NewRule(RuleChange, NewBody):
+    response_only = (
+        "scoreInputRuleIds",
+        "evaluatorType",
+        "higherIsBetter",
+        "scoreType",
+        "cleanValue",
+        "revision",
+        "warnings",
+    )
+    id: str | None = None
+    evaluator_id: Name | None = Field(None, description="The id of a template")
+    params: dict[str, Any] | None = None
+    dataset_id: str | None = None
+
+
+class RuleOut(Reply):
+    id: str
+    name: str
+    evaluator_id: str
+    llm_connection_id: str
+    enabled: bool
+    scope: Scope
+    settle_seconds: float | None
+    target_type: str
+    generation_spans_only: bool
+    filters: Filters
+    sampling_rate: float
+    max_invocations_per_hour: int
+    variable_mapping: VariableMapping
+    model_params: ModelParams | None
+    depends_on_rule_ids: list[str] | None
+    audit_rate: float
+    revision: int
+    #: What is allowed, but probably not meant.
+    warnings: list[str]
+    created_at: datetime
+    updated_at: datetime
+
+
+class JoinedRuleOut(RuleOut):
+    """A rule with fields of its template, which only reads have."""
+
+    evaluator_type: str = "llm"
+    higher_is_better: bool
+    score_type: str
+    clean_value: str
