@@ -3,14 +3,15 @@
 from fastapi import APIRouter
 
 from rules_engine.insights import trials
+from rules_engine.insights.trials import draft_revision as draft_revision  # moved
 from rules_engine.schemas.trials import (
     PreviewOut,
-    PreviewRequest,
     TestRun,
     TestRunOut,
     Validation,
     ValidationOut,
 )
+from rules_engine.schemas.trials import PreviewRequest as PreviewRequest  # moved
 from rules_engine.web.parameters import App
 
 router = APIRouter(tags=["Trying out"])
@@ -19,7 +20,7 @@ router = APIRouter(tags=["Trying out"])
 @router.post("/evaluation-rules/preview")
 async def preview_rule(app: App, body: PreviewRequest) -> PreviewOut:
     """Shows what a draft rule would send for a span: the one named, or else the newest match."""
-    revision = await trials.draft_revision(app, body.rule)
+    revision = draft_revision(app, await app.catalog(), body.rule)
     return await trials.preview_rule(app, revision, body.trace_id, body.span_id)
 
 

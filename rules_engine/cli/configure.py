@@ -1,15 +1,12 @@
-"""`spanjudge apply`, `export` and `schema`, and the file that `serve --config` applies."""
+"""`spanjudge apply`, `export` and `schema`."""
 
 import difflib
 import json
-import logging
 import os
 import sys
-from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -17,17 +14,17 @@ from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
 from rules_engine.cli.terminal import err, plain, say
 from rules_engine.errors import Invalid
 
-if TYPE_CHECKING:
-    from rules_engine.config.file.text import ConfigFile
-    from rules_engine.pipeline.pipeline import Pipeline
-
-log = logging.getLogger(__name__)
-
 _SIGNS = {"create": ("+", "green"), "update": ("~", "yellow"), "delete": ("-", "red")}
 _SECRET_CHANGES = {(False, True): "(set)", (True, True): "(changed)", (True, False): "(removed)"}
 _EXPORT_NOTE = (
     "# Keys are not exported. Where a JUDGE_* variable is not set, a server keeps the value it has.\n"
 )
+
+
+async def apply_at_start(pipeline: Any, path: Path) -> None:  # moved: config.file.applying.apply_file
+    from rules_engine.config.file.applying import apply_file
+
+    await apply_file(pipeline, path)
 
 
 def register(app: typer.Typer) -> None:
@@ -45,7 +42,10 @@ def apply(
     url: UrlOption = DEFAULT_URL,
 ) -> None:
     """Make the server's connections, templates, rules and tests what a file says: all of it, or none."""
-    source, document, warnings = _load(file, os.environ)
+    from rules_engine.config.file.loading import load_file
+    from rules_engine.schemas.configuration import Applied
+
+    source, document, warnings = load_file(file, os.environ)
     with Client(url) as client:
         try:
             applied = client.call("POST", "/configuration/apply", document, dryRun=dry_run, prune=prune)
@@ -63,7 +63,7 @@ def apply(
                 say(f"    {line}")
     for warning in applied["warnings"]:
         err.print(plain(f"Warning: {warning}", "yellow"), soft_wrap=True)
-    say(_summary(applied))
+    say(Applied.model_validate(applied).summary())
 
 
 def export(
@@ -100,38 +100,6 @@ def schema() -> None:
     print(json.dumps(file_schema(), indent=2))
 
 
-async def apply_at_start(pipeline: "Pipeline", path: Path) -> None:
-    from rules_engine.config.file import applying
-
-    source, document, warnings = _load(path, pipeline.runtime.environ)
-    try:
-        applied = await applying.apply(pipeline, document)
-    except Invalid as error:
-        raise source.refusal(error) from None
-    for warning in warnings + applied.warnings:
-        log.warning("%s", source.locate(warning))
-    log.info("%s: %s", path, _summary(applied.model_dump(by_alias=True)))
-
-
-def _load(path: Path, environ: Mapping[str, str]) -> "tuple[ConfigFile, Any, list[str]]":
-    """The file, its document with the variables filled in, and warnings."""
-    from rules_engine.config.file.environment import with_variables
-    from rules_engine.config.file.text import MAX_BYTES, parse
-
-    try:
-        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
-            source = parse(str(path), file.read(MAX_BYTES + 1))
-    except OSError as error:
-        raise Invalid(str(path), f"cannot be read: {error.strerror}") from None
-    if not isinstance(source.document, dict):
-        remedy = "Its top level has the lists connections, templates, rules and tests."
-        raise Invalid(f"{path}:1", "this is not a configuration", remedy)
-    try:
-        return source, *with_variables(source.document, environ)
-    except Invalid as error:
-        raise source.refusal(error) from None
-
-
 def _field_lines(change: Mapping[str, Any], created: bool) -> Iterator[str]:
     field, before, after = change["field"], change["before"], change["after"]
     if created and field == "name":
@@ -151,16 +119,3 @@ def _field_lines(change: Mapping[str, Any], created: bool) -> Iterator[str]:
 
 def _shown(value: Any) -> str:
     return "(default)" if value is None else json.dumps(value, ensure_ascii=False)
-
-
-def _summary(applied: Mapping[str, Any]) -> str:
-    counts = Counter(change["action"] for change in applied["changes"])
-    if not counts:
-        return f"No changes: {applied['unchanged']} unchanged."
-    parts = [
-        f"{counts[action]} to {action}" if applied["dryRun"] else f"{counts[action]} {action}d"
-        for action in _SIGNS
-        if counts[action]
-    ]
-    lead = "Dry run, so nothing was changed: " if applied["dryRun"] else "Applied: "
-    return f"{lead}{', '.join(parts)}, {applied['unchanged']} unchanged."

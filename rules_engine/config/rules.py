@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rules_engine.config.editing import Editor, edit
 from rules_engine.config.validation import rule_warnings
-from rules_engine.errors import Invalid, NotFound
+from rules_engine.errors import Invalid
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.filters import stored_filters
 from rules_engine.rules.rule import Revision, Rule
@@ -55,14 +55,14 @@ async def update_rule(
     warnings = _default_zero_rate(body) if via_oodle else []
 
     def update(editor: Editor) -> RuleOut:
-        saved = editor.save_rule(_changed(_users_own(editor.catalog, rule_id), body))
+        saved = editor.save_rule(_changed(editor.catalog.listed_rule(rule_id).rule, body))
         return _rule_out(saved, editor.catalog, pipeline.runtime.environ, *warnings)
 
     return await edit(pipeline, update)
 
 
 async def delete_rule(pipeline: Pipeline, rule_id: str) -> None:
-    await edit(pipeline, lambda editor: editor.delete_rule(_users_own(editor.catalog, rule_id).id))
+    await edit(pipeline, lambda editor: editor.delete_rule(editor.catalog.listed_rule(rule_id).rule.id))
 
 
 def new_rule(body: NewRule, rule_id: str, templates: Mapping[str, Template]) -> Rule:
@@ -78,7 +78,7 @@ def new_rule(body: NewRule, rule_id: str, templates: Mapping[str, Template]) -> 
 
 
 def _changed(rule: Rule, body: RuleChange) -> Rule:
-    """The rule with the body's fields. Terraform sends empty text for what is not set, so that is left out."""
+    """The rule with the body's fields. Terraform sends empty text for what is not set, which is left out."""
     changes = {name: value for name, value in body.sent(RULE_FIELDS, _CLEARABLE).items() if value != ""}
     if "filters" in changes:
         changes["filters"] = stored_filters(changes["filters"])
@@ -115,10 +115,3 @@ def _joined(revision: Revision, catalog: Catalog, environ: Mapping[str, str]) ->
         name: getattr(revision.template, name) for name in ("higher_is_better", "score_type", "clean_value")
     }
     return JoinedRuleOut(**dict(_rule_out(revision, catalog, environ)), **shown)
-
-
-def _users_own(catalog: Catalog, rule_id: str) -> Rule:
-    rule = catalog.rule(rule_id).rule
-    if rule.test_id:
-        raise NotFound("This rule belongs to a test. Change the test instead.")
-    return rule

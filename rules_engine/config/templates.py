@@ -75,7 +75,7 @@ def template_out(template: Template) -> TemplateOut:
 
 
 def _changed(template: Template, body: TemplateChange, via_oodle: bool) -> Template:
-    """The template with the body's fields. A prompt without `vars` drops them: Terraform expects none back."""
+    """The template with the body's fields. A prompt without `vars` drops them: Terraform expects none."""
     changes = body.sent(TEMPLATE_FIELDS, clearable=("model_params", "output_schema"))
     if body.prompt and body.vars is None:
         changes["listed_variables"] = [] if via_oodle else None

@@ -24,7 +24,7 @@ def template_of(rule: Rule, catalog: Catalog) -> Template:
 def check_rule(
     rule: Rule, template: Template, catalog: Catalog, environ: Mapping[str, str], old: Rule | None = None
 ) -> Revision:
-    """Compiles a rule, or raises `Invalid`. A stored rule whose connection was deleted may still be changed."""
+    """Compiles a rule, or raises `Invalid`. One whose connection was deleted may still be changed."""
     revision = compile_rule(rule, template)
     check_params("modelParams", revision.chat_params)
     catalog.chains.check(rule)
@@ -72,5 +72,4 @@ def rule_warnings(revision: Revision, catalog: Catalog, environ: Mapping[str, st
 
 def _test_parents(rule: Rule, catalog: Catalog) -> list[Rule]:
     """Those of a rule's parents that serve a monitoring test."""
-    parents = (catalog.rules[parent].rule for parent in rule.parents if parent in catalog.rules)
-    return [parent for parent in parents if parent.test_id]
+    return [catalog.unlisted[parent] for parent in rule.parents if parent in catalog.unlisted]

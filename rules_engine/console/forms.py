@@ -12,8 +12,8 @@ from fastapi import Request
 from pydantic import ValidationError
 
 from rules_engine.errors import Conflict, Invalid, NotFound, TooLarge
+from rules_engine.schemas.refusals import as_invalid
 from rules_engine.spans.text import clean_text
-from rules_engine.web.failures import as_invalid
 
 _LAST_STEP = re.compile(r"(\[\d+\]|\.[^.\[]*)$")
 

@@ -100,7 +100,7 @@ async def _posted(request: Request, app: Pipeline, old: Revision, form: Form) ->
 
 
 async def _try(app: Pipeline, draft: NewRule, sample: str, *, ask: bool) -> dict[str, Any]:
-    revision = await draft_revision(app, draft)
+    revision = draft_revision(app, await app.catalog(), draft)
     trace_id, _, span_id = sample.partition("/")
     preview, answer, problem = None, None, ""
     try:

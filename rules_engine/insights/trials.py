@@ -22,14 +22,15 @@ from rules_engine.schemas.rules import NewRule
 from rules_engine.schemas.trials import PreviewOut, TestRun, TestRunOut, Validation, ValidationOut
 from rules_engine.spans.reading import read
 from rules_engine.spans.span import Span
+from rules_engine.store.catalog import Catalog
 from rules_engine.store.spans import SpanQuery
 
 _DRAFT = "test"
 
 
-async def draft_revision(pipeline: Pipeline, draft: NewRule) -> Revision:
+def draft_revision(pipeline: Pipeline, catalog: Catalog, draft: NewRule) -> Revision:
     """Checks and compiles a rule that is not saved. It needs no name and no connection."""
-    catalog, named = await pipeline.catalog(), draft.model_copy(update={"name": draft.name or "draft"})
+    named = draft.model_copy(update={"name": draft.name or "draft"})
     rule = new_rule(named, draft.id or _DRAFT, catalog.templates)
     template = template_of(rule, catalog)
     if not rule.connection_id:

@@ -109,7 +109,7 @@ def compile_rule(rule: Rule, template: Template, number: int = 0, started_at: fl
 
 
 def revision_at(history: Sequence[Revision], time: float) -> Revision | None:
-    """The revision that was in force at a time, from a history that is oldest first. None before the first."""
+    """The revision in force at a time, from a history that is oldest first. None before the first."""
     return next((revision for revision in reversed(history) if revision.started_at <= time), None)
 
 

@@ -1,5 +1,6 @@
 """What applying a configuration file changed."""
 
+from collections import Counter
 from typing import Any, Literal
 
 from rules_engine.schemas.base import Reply
@@ -31,3 +32,13 @@ class Applied(Reply):
     unchanged: int
     #: Each begins with its place, such as rules[0].
     warnings: list[str]
+
+    def summary(self) -> str:
+        """The counts of what changed, in a sentence."""
+        counts = Counter[str](change.action for change in self.changes)
+        if not counts:
+            return f"No changes: {self.unchanged} unchanged."
+        words = "{} to {}" if self.dry_run else "{} {}d"
+        parts = [words.format(counts[verb], verb) for verb in ("create", "update", "delete") if counts[verb]]
+        lead = "Dry run, so nothing was changed: " if self.dry_run else "Applied: "
+        return f"{lead}{', '.join(parts)}, {self.unchanged} unchanged."

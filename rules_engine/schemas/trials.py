@@ -49,7 +49,7 @@ class TestRun(Body):
 
 
 class TestRunOut(BaseModel):
-    """A judge's answer, in snake case as Oodle's is. A failed run has only `error`, and what the call took."""
+    """A judge's answer, in Oodle's snake case. A failed run has only `error`, and what the call took."""
 
     score: float | None = None
     label: str | None = None

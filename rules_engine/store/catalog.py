@@ -30,7 +30,7 @@ class Catalog:
 
     @cached_property
     def edition(self) -> str:
-        """A mark that changes when users edit something, and not when a connection waits, pauses or resumes."""
+        """A mark that changes when users edit something, but not when a connection waits or pauses."""
         return configuration.split_version(self.version or "")[0]
 
     @property
@@ -47,6 +47,12 @@ class Catalog:
     def rule(self, rule_id: str) -> Revision:
         return _get(self.rules, "rule", rule_id)
 
+    def listed_rule(self, rule_id: str) -> Revision:
+        """A rule that users made, and so may change."""
+        if rule_id in self.unlisted:
+            raise NotFound("This rule belongs to a test. Change the test instead.")
+        return self.rule(rule_id)
+
     def users_of(self, template_id: str) -> list[Rule]:
         """The rules that use a template."""
         return [revision.rule for revision in self.rules.values() if revision.rule.template_id == template_id]
@@ -54,7 +60,12 @@ class Catalog:
     @cached_property
     def listed(self) -> list[Revision]:
         """The rules that users made, without those that serve a test."""
-        return [revision for revision in self.rules.values() if not revision.rule.test_id]
+        return [revision for rule_id, revision in self.rules.items() if rule_id not in self.unlisted]
+
+    @cached_property
+    def unlisted(self) -> dict[str, Rule]:
+        """By id, the rules that serve a monitoring test. They run, but users neither see nor change them."""
+        return {rule_id: revision.rule for rule_id, revision in self.rules.items() if revision.rule.test_id}
 
     @cached_property
     def first_stage(self) -> list[Revision]:

@@ -1,14 +1,17 @@
 """Making a server's configuration what a file says, in one transaction."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 from typing import Any
 
-from rules_engine.config.file.describing import difference, snapshot
 from rules_engine.config.connections import changes_host, new_connection
 from rules_engine.config.editing import Editor, edit
+from rules_engine.config.file.describing import difference, snapshot
 from rules_engine.config.file.entries import Entry, Section, at, check_shape
+from rules_engine.config.file.loading import load_file
 from rules_engine.config.rules import new_rule
 from rules_engine.config.templates import new_template
 from rules_engine.config.validation import rule_warnings
@@ -26,6 +29,8 @@ from rules_engine.schemas.connections import NewConnection
 from rules_engine.schemas.rules import NewRule
 from rules_engine.schemas.templates import NewTemplate
 from rules_engine.suites.judging import choose_judge
+
+log = logging.getLogger(__name__)
 
 #: Lists are in order of creation. This much time between two saves keeps them in the file's order.
 _MOMENT = 1e-6
@@ -54,7 +59,21 @@ async def apply(
         return rolled_back.applied
 
 
+async def apply_file(pipeline: Pipeline, path: Path) -> None:
+    """Applies the file that a server starts with, and logs what it did."""
+    source, document, warnings = load_file(path, pipeline.runtime.environ)
+    try:
+        applied = await apply(pipeline, document)
+    except Invalid as error:
+        raise source.refusal(error) from None
+    for warning in warnings + applied.warnings:
+        log.warning("%s", source.locate(warning))
+    log.info("%s: %s", path, applied.summary())
+
+
 class _Application:
+    """One application of a file, within an editor's transaction."""
+
     def __init__(self, editor: Editor, document: Mapping[str, Any], prune: bool) -> None:
         self._editor = editor
         self._environ = editor.runtime.environ
@@ -142,7 +161,6 @@ class _Application:
         catalog = replace(current, templates={**current.templates, **templates})
         gone = self._rules.others if self._prune else {}
         wanted = {rule_id: revision for rule_id, revision in current.rules.items() if rule_id not in gone}
-        of_tests = {rule_id for rule_id, revision in current.rules.items() if revision.rule.test_id}
         for entry in self._rules.entries:
             old = current.rules[entry.id].rule if entry.id in current.rules else None
             with at(entry.place):
@@ -154,7 +172,9 @@ class _Application:
                     body.llm_connection_id = self._connections.resolve(connection, "llmConnectionId")
                 if parents := body.depends_on_rule_ids:
                     body.depends_on_rule_ids = [
-                        name if name in of_tests else self._rules.resolve(name, f"dependsOnRuleIds[{n}]")
+                        name
+                        if name in current.unlisted
+                        else self._rules.resolve(name, f"dependsOnRuleIds[{n}]")
                         for n, name in enumerate(parents)
                     ]
                 rule = replace(

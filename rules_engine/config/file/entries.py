@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from rules_engine.errors import Conflict, Invalid, NotFound
 from rules_engine.rules.spelling import suggest
 from rules_engine.schemas.base import new_id
+from rules_engine.schemas.refusals import as_invalid
 from rules_engine.spans.text import clean_text
-from rules_engine.web.failures import as_invalid
 
 SECTIONS = ("connections", "templates", "rules", "tests")
 MAX_ENTRIES = 1000

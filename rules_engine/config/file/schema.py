@@ -5,6 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 
 from rules_engine.judges.kinds import PROVIDERS
+from rules_engine.schemas.base import Body
 from rules_engine.schemas.connections import ConnectionChange
 from rules_engine.schemas.rules import RuleChange
 from rules_engine.schemas.templates import TemplateChange
@@ -15,7 +16,11 @@ from templates_library.loader import managed_templates
 Schema = dict[str, Any]
 
 _FRACTION = {"type": "number", "minimum": 0, "maximum": 1}
-_BODIES = {"connection": ConnectionChange, "template": TemplateChange, "rule": RuleChange}
+_BODIES: dict[str, type[Body]] = {
+    "connection": ConnectionChange,
+    "template": TemplateChange,
+    "rule": RuleChange,
+}
 _REQUIRED = {
     "connection": ["provider"],
     "template": ["name", "prompt"],
