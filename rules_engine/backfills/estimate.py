@@ -7,20 +7,28 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from rules_engine.backfills.picks import Order, Pick, followers, pick
-from rules_engine.backfills.runs import check_order
+from rules_engine.backfills.choosing import ChosenTarget, choose_targets, followers
+from rules_engine.backfills.runs import check_config
 from rules_engine.backfills.twins import call_shares
 from rules_engine.insights.costs import Workload, likely_cost
 from rules_engine.judges.calls import share_calls
 from rules_engine.judges.kinds import prepare
 from rules_engine.pipeline.loading import load_target
+from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.admission import mismatch
 from rules_engine.rules.questions import Request
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
 from rules_engine.rules.variables import Subject
-from rules_engine.store import backfills, evaluations
+from rules_engine.schemas.backfills import (
+    BackfillConfig,
+    BackfillEstimate,
+    EscalationEstimate,
+    NewBackfill,
+    RuleEstimate,
+)
+from rules_engine.store import evaluations, span_scan
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.database import renew_snapshot
 from rules_engine.store.evaluations import EvaluationQuery
@@ -33,42 +41,6 @@ RENDERING_SECONDS = 30.0
 
 #: How many of a parent's newest evaluations tell how often it escalates.
 _RECENT = 200
-
-
-@dataclass(frozen=True, slots=True)
-class RuleEstimate:
-    rule_id: str
-    name: str
-    matched: int
-    already_judged: int
-    #: The targets that it would judge, and those that it would skip for want of a variable or as twins.
-    to_judge: int
-    to_skip: int
-    cost_usd: float | None
-
-
-@dataclass(frozen=True, slots=True)
-class EscalationEstimate:
-    rule_id: str
-    name: str
-    #: None until the rule's parents have judged something, from which to tell how often they escalate.
-    calls: int | None
-    cost_usd: float | None
-    #: If every target escalated.
-    max_calls: int
-    max_cost_usd: float | None
-
-
-@dataclass(frozen=True, slots=True)
-class Estimate:
-    spans: int
-    #: True when every span of the period was tried, so that only the cost is a guess.
-    exact: bool
-    #: Without new escalations. Rules that ask one decision judge about the same state share a call.
-    calls: int
-    cost_usd: float | None
-    rules: list[RuleEstimate]
-    escalations: list[EscalationEstimate]
 
 
 @dataclass(slots=True)
@@ -85,55 +57,71 @@ class _Sample:
     escalated: dict[str, Workload] = field(default_factory=lambda: defaultdict(Workload))
 
 
-async def estimate(runtime: Runtime, catalog: Catalog, order: Order) -> Estimate:
-    check_order(order, catalog, runtime.clock())
-    sample = await runtime.database.search(_sample, runtime, catalog, order)
+async def estimate(pipeline: Pipeline, body: NewBackfill) -> BackfillEstimate:
+    """The calls and cost of the backfill that this body would create."""
+    runtime, catalog, config = pipeline.runtime, await pipeline.catalog(), body.with_defaults()
+    check_config(config, catalog, runtime.clock())
+    sample = await runtime.database.search(_sample, runtime, catalog, config)
     rules, escalations = [], []
-    for rule_id in dict.fromkeys((*order.rule_ids, *sample.direct)):
+    for rule_id in dict.fromkeys((*config.rule_ids, *sample.direct)):
         revision, load = catalog.rules[rule_id], sample.direct[rule_id]
-        found = (sample.matched.get(rule_id, 0), sample.already_judged.get(rule_id, 0))
-        matched, already = (round(count * sample.span_scale) for count in found)
-        to_judge, to_skip = (round(count * sample.scale) for count in (load.evaluations, load.skipped))
-        cost = _times(await likely_cost(runtime, catalog, revision, load), sample.scale)
-        rules.append(RuleEstimate(rule_id, revision.rule.name, matched, already, to_judge, to_skip, cost))
-    shares = await runtime.database.read(_escalating_shares, catalog, order, sample.escalated)
+        rules.append(
+            RuleEstimate(
+                rule_id=rule_id,
+                name=revision.rule.name,
+                matched=round(sample.matched.get(rule_id, 0) * sample.span_scale),
+                already_judged=round(sample.already_judged.get(rule_id, 0) * sample.span_scale),
+                to_judge=round(load.evaluations * sample.scale),
+                to_skip=round(load.skipped * sample.scale),
+                cost_usd=_times(await likely_cost(runtime, catalog, revision, load), sample.scale),
+            )
+        )
+    shares = await runtime.database.read(_escalating_shares, catalog, config, sample.escalated)
     for rule_id, load in sample.escalated.items():
         revision, share = catalog.rules[rule_id], shares[rule_id]
         calls = load.calls * sample.scale
         cost = _times(await likely_cost(runtime, catalog, revision, load), sample.scale)
-        likely = None if share is None else round(calls * share)
         escalations.append(
-            EscalationEstimate(rule_id, revision.rule.name, likely, _times(cost, share), round(calls), cost)
+            EscalationEstimate(
+                rule_id=rule_id,
+                name=revision.rule.name,
+                calls=None if share is None else round(calls * share),
+                cost_usd=_times(cost, share),
+                max_calls=round(calls),
+                max_cost_usd=cost,
+            )
         )
     costs = [rule.cost_usd for rule in rules if rule.cost_usd is not None]
-    return Estimate(
-        sample.spans,
-        sample.exact,
-        round(sum(load.calls for load in sample.direct.values()) * sample.scale),
-        sum(costs) if len(costs) == len(rules) else None,
-        rules,
-        escalations,
+    return BackfillEstimate(
+        spans=sample.spans,
+        exact=sample.exact,
+        calls=round(sum(load.calls for load in sample.direct.values()) * sample.scale),
+        cost_usd=sum(costs) if len(costs) == len(rules) else None,
+        rules=rules,
+        escalations=escalations,
     )
 
 
-def _sample(tx: Tx, runtime: Runtime, catalog: Catalog, order: Order) -> _Sample:
-    places, total = backfills.sample_places(tx, order.start, order.end, SAMPLED_SPANS)
+def _sample(tx: Tx, runtime: Runtime, catalog: Catalog, config: BackfillConfig) -> _Sample:
+    refs, total = span_scan.sample(tx, config.start, config.end, SAMPLED_SPANS)
     sample = _Sample(total)
-    if not places:
+    if not refs:
         return sample
     # On a sample, the rate is multiplied in: drawing again would leave too few targets to measure.
-    whole = len(places) == total
-    rate = 1.0 if whole else order.sample_rate
-    picked = pick(tx, catalog, order if whole else replace(order, sample_rate=1.0), order.rule_ids, places)
-    by_target: dict[Target, list[Pick]] = defaultdict(list)
-    for each in picked.picks:
+    whole = len(refs) == total
+    rate = 1.0 if whole else config.sample_rate
+    selection = choose_targets(
+        tx, catalog, config if whole else replace(config, sample_rate=1.0), config.rule_ids, refs
+    )
+    by_target: dict[Target, list[ChosenTarget]] = defaultdict(list)
+    for each in selection.chosen:
         by_target[each.target].append(each)
-    chosen = random.Random(0).sample(sorted(by_target), min(len(by_target), RENDERED_TARGETS))
-    sample.span_scale = total / len(places)
-    sample.matched = dict(picked.matched)
-    sample.already_judged = {rule_id: count * rate for rule_id, count in picked.already_judged.items()}
+    drawn = random.Random(0).sample(sorted(by_target), min(len(by_target), RENDERED_TARGETS))
+    sample.span_scale = total / len(refs)
+    sample.matched = dict(selection.matched)
+    sample.already_judged = {rule_id: count * rate for rule_id, count in selection.already_judged.items()}
     rendered, deadline = 0, time.monotonic() + RENDERING_SECONDS
-    for target in chosen:
+    for target in drawn:
         if rendered and time.monotonic() >= deadline:
             break
         rendered += 1
@@ -143,12 +131,12 @@ def _sample(tx: Tx, runtime: Runtime, catalog: Catalog, order: Order) -> _Sample
         revisions = [each.revision for each in by_target[target]]
         shares = dict.fromkeys(revisions, 1.0)
         if subject:
-            shares = call_shares(tx, catalog, order, target, subject, revisions)
+            shares = call_shares(tx, catalog, config, target, subject, revisions)
         judging = _add(runtime, catalog, shares, subject, sample.direct)
         below = {
             revision: shares[parent]
             for parent in judging
-            for revision in followers(catalog, replace(order, rule_ids=[parent.rule.id]), parent.rule.id)
+            for revision in followers(catalog, replace(config, rule_ids=[parent.rule.id]), parent.rule.id)
             if subject and revision not in judging and mismatch(revision, subject.spans) is None
         }
         _add(runtime, catalog, below, subject, sample.escalated)
@@ -182,7 +170,7 @@ def _add(
 
 
 def _escalating_shares(
-    tx: Tx, catalog: Catalog, order: Order, rule_ids: Iterable[str]
+    tx: Tx, catalog: Catalog, config: BackfillConfig, rule_ids: Iterable[str]
 ) -> dict[str, float | None]:
     """The share of the judged targets that reaches each dependent, by its parents' latest findings."""
     known: dict[str, float | None] = {}
@@ -195,7 +183,7 @@ def _escalating_shares(
             rule = catalog.rules[rule_id].rule
             through = [_times(_finding_share(tx, parent), reaching(parent)) for parent in rule.parents]
             shares = [share for share in through if share is not None]
-            rate = max(rule.sampling_rate, order.sample_rate if rule_id in order.rule_ids else 0.0)
+            rate = max(rule.sampling_rate, config.sample_rate if rule_id in config.rule_ids else 0.0)
             known[rule_id] = min(shares) * rate if len(shares) == len(through) else None
         return known[rule_id]
 

@@ -7,18 +7,18 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
-from rules_engine.backfills import runs as backfill_runs
 from rules_engine.backfills.admit import admit
-from rules_engine.backfills.picks import Order, Picked, pick
+from rules_engine.backfills.choosing import Selection, choose_targets
+from rules_engine.backfills.runs import MAX_CONCURRENT, finish
 from rules_engine.errors import Unavailable
 from rules_engine.pipeline.runtime import Runtime
+from rules_engine.schemas.backfills import BackfillConfig
 from rules_engine.store import backfills, spans
-from rules_engine.store.backfills import Place
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.evaluations import Token
+from rules_engine.store.span_scan import SpanRef, SpanScan
 from rules_engine.store.spans import SpanQuery
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.backfills import Backfill
@@ -26,7 +26,6 @@ from rules_engine.store.tables.work import Evaluation
 
 log = logging.getLogger(__name__)
 
-MAX_CONCURRENT = 3
 #: A step offers this many pairs of span and rule, and is taken while fewer than this many are pending.
 STEP = 200
 
@@ -38,12 +37,12 @@ async def advance(runtime: Runtime) -> None:
     """Takes steps, one for each run in turn, until none can take another."""
     while runs := await runtime.database.peek(backfills.active):
         began, catalog = time.monotonic(), await runtime.database.peek(runtime.catalogs.load)
-        stepped, places = False, MAX_CONCURRENT
+        stepped, room = False, MAX_CONCURRENT
         for run in runs:
             if paused := _paused(run, catalog):
                 await _report(runtime, run, paused)
-            elif places:
-                places -= 1
+            elif room:
+                room -= 1
                 stepped |= await _guarded_step(runtime, run, catalog)
             else:
                 await _report(runtime, run, f"{MAX_CONCURRENT} earlier backfills are running.")
@@ -65,58 +64,61 @@ async def _guarded_step(runtime: Runtime, run: Backfill, catalog: Catalog) -> bo
 
 
 async def _step(runtime: Runtime, run: Backfill, catalog: Catalog) -> bool:
-    """Whether the run moved on."""
-    database, order = runtime.database, Order(**run.request)
-    if not any(rule_id in catalog.rules for rule_id in order.rule_ids):
+    """Takes the run's next step, if it has room for one, and says whether it moved on."""
+    database, config = runtime.database, BackfillConfig(**run.request)
+    if not any(rule_id in catalog.rules for rule_id in config.rule_ids):
         await _finish(runtime, run, "failed", "Its rules were deleted.")
         return False
     if run.total_spans is None:
-        total = await database.read(spans.total, SpanQuery(order.start, order.end))
+        total = await database.read(spans.total, SpanQuery(config.start, config.end))
         await _change(runtime, run, status="running", reason="", total_spans=total)
         return True
     waiting = await database.peek(backfills.pending, run.id)
-    if any(row.token != Token.SETTLED and row.rule_id in order.rule_ids for row in waiting):
-        await database.write(_waive, runtime, run.id, order)
+    if any(row.token != Token.SETTLED and row.rule_id in config.rule_ids for row in waiting):
+        await database.write(_waive, runtime, run.id, config)
         return True
     await _report(runtime, run, _held_up_by(waiting, catalog))
     if run.pass_read:
         if not waiting:
-            await _end_pass(runtime, run, order)
+            await _end_pass(runtime, run, config)
         return not waiting
     # More work would only lengthen the line for a cap's tokens, in which live escalations stand too.
     if len(waiting) >= STEP or any(row.token == Token.QUEUED for row in waiting):
         return False
     rule_ids = [rule_id for rule_id in run.passes[run.pass_number] if rule_id in catalog.rules]
 
-    def read(tx: Tx) -> tuple[list[Place], Picked]:
+    def read(tx: Tx) -> tuple[list[SpanRef], Selection]:
         size = max(1, STEP // max(1, len(rule_ids)))
-        places = backfills.places_after(tx, (run.cursor_time, run.cursor_id), order.end, size)
-        return places, pick(tx, catalog, order, rule_ids, places)
+        refs = SpanScan(config.start, config.end).page(tx, (run.cursor_time, run.cursor_id), size)
+        return refs, choose_targets(tx, catalog, config, rule_ids, refs)
 
     await database.write(_commit, runtime, run, *await database.read(read))
     return True
 
 
-def _commit(tx: Tx, runtime: Runtime, run: Backfill, places: Sequence[Place], picked: Picked) -> None:
-    """The step is dropped, to be taken again, if the run or a rule has changed since it was read."""
+def _commit(tx: Tx, runtime: Runtime, run: Backfill, refs: Sequence[SpanRef], selection: Selection) -> None:
+    """Stores a step. It is dropped, to be taken again, if the run or a rule has changed since it was read."""
     current, rules = backfills.by_id(tx, run.id, lock=True), runtime.catalogs.load(tx).rules
     if current is None or current.finished_at is not None or _position(current) != _position(run):
         return
-    revisions = {one.revision.rule.id: one.revision.number for one in picked.picks}
+    revisions = {chosen.revision.rule.id: chosen.revision.number for chosen in selection.chosen}
     if any(rule_id not in rules or rules[rule_id].number != number for rule_id, number in revisions.items()):
         return
-    if not places:
+    if not refs:
         backfills.change(tx, run.id, pass_read=True)
         return
-    admitted = admit(tx, runtime, run.id, Order(**run.request), picked.picks)
+    admitted = admit(tx, runtime, run.id, BackfillConfig(**run.request), selection.chosen)
     backfills.change(
         tx,
         run.id,
-        cursor_time=places[-1].started_at,
-        cursor_id=places[-1].id,
-        read_spans=run.read_spans + len(places),
+        cursor_time=refs[-1].started_at,
+        cursor_id=refs[-1].id,
+        read_spans=run.read_spans + len(refs),
         admitted=run.admitted + admitted,
-        already_judged=run.already_judged + picked.already_judged.total() + len(picked.picks) - admitted,
+        already_judged=run.already_judged
+        + selection.already_judged.total()
+        + len(selection.chosen)
+        - admitted,
         results={**current.results, "pending": current.results["pending"] + admitted},
         updated_at=runtime.clock(),
     )
@@ -126,16 +128,16 @@ def _position(run: Backfill) -> tuple[int, float, int]:
     return run.pass_number, run.cursor_time, run.cursor_id
 
 
-def _waive(tx: Tx, runtime: Runtime, run_id: str, order: Order) -> None:
-    """A rule that the backfill names has no cap, even where it is reached by an escalation."""
-    runtime.queue.put(tx, backfills.waive_tokens(tx, run_id, order.rule_ids, runtime.clock()))
+def _waive(tx: Tx, runtime: Runtime, run_id: str, config: BackfillConfig) -> None:
+    """Lifts the cap of the rules that the backfill names, even where they are reached by an escalation."""
+    runtime.queue.put(tx, backfills.waive_tokens(tx, run_id, config.rule_ids, runtime.clock()))
 
 
-async def _end_pass(runtime: Runtime, run: Backfill, order: Order) -> None:
+async def _end_pass(runtime: Runtime, run: Backfill, config: BackfillConfig) -> None:
     if run.pass_number + 1 == len(run.passes):
         await _finish(runtime, run, "completed")
     else:
-        cursor = {"cursor_time": order.start, "cursor_id": 0}
+        cursor = {"cursor_time": config.start, "cursor_id": 0}
         await _change(runtime, run, pass_number=run.pass_number + 1, pass_read=False, **cursor)
 
 
@@ -145,7 +147,7 @@ async def _report(runtime: Runtime, run: Backfill, reason: str) -> None:
     if results["pending"] and abs(now - run.results_at) >= max(0.5, run.admitted / _COUNTED_PER_SECOND):
         waiting = await runtime.database.peek(backfills.pending, run.id)
         if len(waiting) != results["pending"] or run.updated_at > run.results_at:
-            results = asdict(await runtime.database.read(backfills.results, run.id))
+            results = dict(await runtime.database.read(backfills.counts, run.id))
             await _change(runtime, run, reason=reason, results=results, results_at=now, updated_at=now)
             return
     if reason != run.reason:
@@ -157,7 +159,7 @@ async def _change(runtime: Runtime, run: Backfill, **columns: Any) -> None:
 
 
 async def _finish(runtime: Runtime, run: Backfill, status: str, reason: str = "") -> None:
-    await runtime.database.write(backfill_runs.finish, run.id, status, runtime.clock(), reason)
+    await runtime.database.write(finish, run.id, status, runtime.clock(), reason)
 
 
 def _paused(run: Backfill, catalog: Catalog) -> str:

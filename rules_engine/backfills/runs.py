@@ -1,23 +1,37 @@
-"""Starting, ending and deleting backfills."""
+"""Starting, reading, ending and deleting backfills."""
 
+import math
 import uuid
 from collections import defaultdict
 from dataclasses import asdict
 
-from rules_engine.backfills.picks import MICROSECONDS, Order
+from rules_engine.config.editing import Editor, edit
 from rules_engine.errors import Invalid, NotFound
+from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.record import end_unjudged
-from rules_engine.pipeline.runtime import DAY
+from rules_engine.pipeline.runtime import DAY, Runtime
 from rules_engine.rules.filters import parse_filters
+from rules_engine.schemas.backfills import (
+    MICROSECONDS,
+    MIN_BUCKET_SECONDS,
+    BackfillConfig,
+    BackfillCounts,
+    BackfillList,
+    BackfillOut,
+    DeletedBackfill,
+    NewBackfill,
+    StartedBackfill,
+)
+from rules_engine.schemas.base import moment, required
 from rules_engine.store import backfills
-from rules_engine.store.backfills import Results
 from rules_engine.store.catalog import Catalog
-from rules_engine.store.counts import HOUR
 from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.backfills import Backfill
 
 MAX_DAYS = 90
+MAX_CONCURRENT = 3
+#: Queued or running.
 MAX_ACTIVE = 100
 #: Older finished runs are deleted. Their scores stay.
 MAX_KEPT = 200
@@ -28,12 +42,12 @@ _CLOCK_SKEW_SECONDS = 60
 _EARLIEST = 10**14
 
 
-def check_order(order: Order, catalog: Catalog, now: float) -> None:
-    if not order.rule_ids:
+def check_config(config: BackfillConfig, catalog: Catalog, now: float) -> None:
+    """Raises `Invalid` for a backfill that cannot run."""
+    if not config.rule_ids:
         raise Invalid("evaluatorIds", "is required", "Give the id of at least one rule.")
-    for rule_id in order.rule_ids:
-        revision = catalog.rules.get(rule_id)
-        if revision is None or revision.rule.test_id:
+    for rule_id in config.rule_ids:
+        if (revision := catalog.rules.get(rule_id)) is None or revision not in catalog.listed:
             raise Invalid("evaluatorIds", f"there is no rule {rule_id!r}", "Give the ids of rules.")
         if not revision.rule.enabled:
             problem = f"the rule {revision.rule.name!r} is paused"
@@ -41,86 +55,148 @@ def check_order(order: Order, catalog: Catalog, now: float) -> None:
         if revision.rule.connection_id not in catalog.connections:
             problem = f"the connection of the rule {revision.rule.name!r} was deleted"
             raise Invalid("evaluatorIds", problem, "Give the rule another.")
-    _check_period(order, now)
-    if not 0 < order.sample_rate <= 1:
-        problem = f"{order.sample_rate:g} is not a fraction above 0 and at most 1"
+    _check_period(config, now)
+    if not 0 < config.sample_rate <= 1:
+        problem = f"{config.sample_rate:g} is not a fraction above 0 and at most 1"
         raise Invalid("sampleRate", problem, "For 25%, write 0.25.")
-    parse_filters(order.filters)
+    parse_filters(config.filters)
 
 
-def start(tx: Tx, catalog: Catalog, order: Order, now: float) -> Backfill:
-    check_order(order, catalog, now)
-    if len(backfills.active(tx)) >= MAX_ACTIVE:
-        raise Invalid("", f"{MAX_ACTIVE} backfills are already queued or running", "Wait, or cancel one.")
-    run_id = str(uuid.uuid4())
-    row = {
-        "id": run_id,
-        "status": "queued",
-        "reason": "",
-        "request": asdict(order),
-        "passes": _passes(order, catalog),
-        "cursor_time": order.start,
-        "pass_read": False,
-        "results": asdict(Results()),
-        "created_at": now,
-        "updated_at": now,
-    }
-    backfills.add(tx, row, MAX_KEPT)
-    return find(tx, run_id)
+async def list_backfills(pipeline: Pipeline) -> BackfillList:
+    """Every backfill that is kept, newest first."""
+    runs = [_backfill_out(run) for run in await pipeline.database.read(backfills.newest)]
+    active = sum(run.finished_at is None for run in runs)
+    return BackfillList(data=runs, active=active, max_concurrent=MAX_CONCURRENT)
 
 
-def find(tx: Tx, run_id: str, *, lock: bool = False) -> Backfill:
-    if (run := backfills.by_id(tx, run_id, lock=lock)) is None:
-        raise NotFound(f"There is no backfill with the id {run_id[:100]!r}.")
-    return run
+async def create_backfill(pipeline: Pipeline, body: NewBackfill) -> StartedBackfill:
+    """Queues a backfill, which the timed job in `running` takes up."""
+    required(body.name, "name", "Give the backfill a name.")
+    run = await pipeline.database.write(_add, pipeline.runtime, body.with_defaults())
+    return StartedBackfill(**dict(_backfill_out(run)))
 
 
-def cancel(tx: Tx, run_id: str, now: float) -> Backfill:
-    if (run := find(tx, run_id, lock=True)).finished_at is not None:
-        raise Invalid("", f"The backfill has already finished: its status is {run.status}.")
-    finish(tx, run_id, "cancelled", now)
-    return find(tx, run_id)
+async def get_backfill(pipeline: Pipeline, run_id: str) -> BackfillOut:
+    return _backfill_out(await pipeline.database.peek(_find, run_id))
+
+
+async def cancel_backfill(pipeline: Pipeline, run_id: str) -> BackfillOut:
+    def cancel(editor: Editor) -> None:
+        if (run := _find(editor.tx, run_id, lock=True)).finished_at is not None:
+            raise Invalid("", f"The backfill has already finished: its status is {run.status}.")
+        finish(editor.tx, run_id, "cancelled", editor.now)
+
+    # As an edit, because that also stops the calls that are planned and wait for their turn.
+    await edit(pipeline, cancel)
+    return await get_backfill(pipeline, run_id)
+
+
+async def delete_backfill(pipeline: Pipeline, run_id: str) -> DeletedBackfill:
+    def delete(tx: Tx) -> None:
+        if (run := _find(tx, run_id, lock=True)).finished_at is None:
+            raise Invalid("", f"The backfill is {run.status}", "Cancel it first.")
+        backfills.remove(tx, run_id)
+
+    await pipeline.database.write(delete)
+    return DeletedBackfill(id=run_id)
 
 
 def finish(tx: Tx, run_id: str, status: str, now: float, reason: str = "") -> None:
-    """Evaluations that still wait are skipped, so that a later backfill picks them up."""
+    """Ends a run. Evaluations that still wait are skipped, so that a later backfill picks them up."""
     why = "The backfill was cancelled." if status == "cancelled" else "The backfill ended before its turn."
     end_unjudged(tx, EvaluationQuery(run_id=run_id), "skipped", "cancelled", why, now)
-    results = asdict(backfills.results(tx, run_id))
+    results = dict(backfills.counts(tx, run_id))
     backfills.change(
         tx, run_id, status=status, reason=reason, results=results, updated_at=now, finished_at=now
     )
 
 
-def delete(tx: Tx, run_id: str) -> None:
-    if (run := find(tx, run_id, lock=True)).finished_at is None:
-        raise Invalid("", f"The backfill is {run.status}", "Cancel it first.")
-    backfills.remove(tx, run_id)
+def _add(tx: Tx, runtime: Runtime, config: BackfillConfig) -> Backfill:
+    catalog, now, run_id = runtime.catalogs.load(tx), runtime.clock(), str(uuid.uuid4())
+    check_config(config, catalog, now)
+    if len(backfills.active(tx)) >= MAX_ACTIVE:
+        raise Invalid("", f"{MAX_ACTIVE} backfills are already queued or running", "Wait, or cancel one.")
+    row = {
+        "id": run_id,
+        "status": "queued",
+        "reason": "",
+        "request": asdict(config),
+        "passes": _passes(config, catalog),
+        "cursor_time": config.start,
+        "pass_read": False,
+        "results": dict(BackfillCounts()),
+        "created_at": now,
+        "updated_at": now,
+    }
+    backfills.add(tx, row, MAX_KEPT)
+    return _find(tx, run_id)
 
 
-def _check_period(order: Order, now: float) -> None:
+def _find(tx: Tx, run_id: str, *, lock: bool = False) -> Backfill:
+    if (run := backfills.by_id(tx, run_id, lock=lock)) is None:
+        raise NotFound(f"There is no backfill with the id {run_id[:100]!r}.")
+    return run
+
+
+def _backfill_out(run: Backfill) -> BackfillOut:
+    config = BackfillConfig(**run.request)
+    length = config.end_microseconds - config.start_microseconds
+    buckets = math.ceil(length / (config.bucket_seconds * MICROSECONDS))
+    read = buckets if run.pass_read else (run.cursor_time - config.start) // config.bucket_seconds
+    done, failed = run.status == "completed", run.status == "failed"
+    behind = int((run.pass_number * buckets + read) / len(run.passes))
+    return BackfillOut(
+        id=run.id,
+        status=run.status,
+        status_reason="" if failed else run.reason,
+        error=run.reason if failed else "",
+        config=config,
+        total_buckets=buckets,
+        completed_buckets=buckets if done else min(behind, buckets - 1),
+        progress=1.0 if done else _progress(run),
+        total_spans=run.total_spans,
+        already_judged=run.already_judged,
+        created_at=moment(run.created_at),
+        updated_at=moment(run.updated_at),
+        finished_at=None if run.finished_at is None else moment(run.finished_at),
+        **run.results,
+    )
+
+
+def _progress(run: Backfill) -> float:
+    """The share of the period that is read, less the share of its evaluations that are not done."""
+    counts = BackfillCounts(**run.results)
+    read = min(run.read_spans / max((run.total_spans or 0) * len(run.passes), 1), 1.0)
+    left = counts.pending + (counts.skipped if run.finished_at else 0)
+    total = counts.pending + counts.scored + counts.declined + counts.skipped + counts.failed
+    return min(round(read * (1 - left / max(total, 1)), 4), 0.99)
+
+
+def _check_period(config: BackfillConfig, now: float) -> None:
     unit = f"Give microseconds since 1970: it is now {int(now * MICROSECONDS)}."
-    for field, time in (("startTime", order.start_microseconds), ("endTime", order.end_microseconds)):
+    for field, time in (("startTime", config.start_microseconds), ("endTime", config.end_microseconds)):
         if time < _EARLIEST:
             raise Invalid(field, f"{time} is too early to be in microseconds", unit)
         if time / MICROSECONDS > now + _CLOCK_SKEW_SECONDS:
             raise Invalid(field, "is in the future", unit if time > now * MICROSECONDS * 2 else "")
-    length = order.end_microseconds - order.start_microseconds
+    length = config.end_microseconds - config.start_microseconds
     if length <= 0:
         raise Invalid("startTime", "is not before the end", "Give an earlier start, or a later end.")
     if length > MAX_DAYS * DAY * MICROSECONDS:
         raise Invalid("startTime", f"the period is longer than {MAX_DAYS} days", "Split it.")
-    if order.bucket_seconds < HOUR:
-        raise Invalid("bucketSeconds", f"is less than {HOUR}", "Leave it out: it only measures progress.")
-    if length < order.bucket_seconds * MICROSECONDS:
-        problem = f"the period is shorter than one bucket of {order.bucket_seconds:,} seconds"
+    if config.bucket_seconds < MIN_BUCKET_SECONDS:
+        raise Invalid(
+            "bucketSeconds", f"is less than {MIN_BUCKET_SECONDS}", "Leave it out: it only measures progress."
+        )
+    if length < config.bucket_seconds * MICROSECONDS:
+        problem = f"the period is shorter than one bucket of {config.bucket_seconds:,} seconds"
         raise Invalid("startTime", problem, "Give an earlier start.")
 
 
-def _passes(order: Order, catalog: Catalog) -> list[list[str]]:
-    """A rule waits for a later pass than the named rules above it, whose findings it needs."""
-    chains = [catalog.chains.depths(rule_id) for rule_id in order.rule_ids]
+def _passes(config: BackfillConfig, catalog: Catalog) -> list[list[str]]:
+    """The rules of each pass over the period. A rule comes after those above it, whose findings it needs."""
+    chains = [catalog.chains.depths(rule_id) for rule_id in config.rule_ids]
     by_depth = defaultdict(list)
-    for rule_id in order.rule_ids:
+    for rule_id in config.rule_ids:
         by_depth[max(depths.get(rule_id, 0) for depths in chains)].append(rule_id)
     return [by_depth[depth] for depth in sorted(by_depth)]

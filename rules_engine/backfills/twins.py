@@ -2,36 +2,43 @@
 
 from collections.abc import Iterator, Sequence
 
-from rules_engine.backfills.picks import Order, pick
+from rules_engine.backfills.choosing import choose_targets
 from rules_engine.pipeline.loading import load_target
 from rules_engine.rules.render import read_variables
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
 from rules_engine.rules.variables import Subject
+from rules_engine.schemas.backfills import BackfillConfig
 from rules_engine.spans.reading import describe
 from rules_engine.spans.twins import are_twins
-from rules_engine.store import backfills, evaluations
+from rules_engine.store import evaluations, span_scan
 from rules_engine.store.calls import possible_twins
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.sql import Tx
 
 
 def call_shares(
-    tx: Tx, catalog: Catalog, order: Order, target: Target, subject: Subject, revisions: Sequence[Revision]
+    tx: Tx,
+    catalog: Catalog,
+    config: BackfillConfig,
+    target: Target,
+    subject: Subject,
+    revisions: Sequence[Revision],
 ) -> dict[Revision, float]:
-    """For each rule that picked the target, the share of one judge's call that the target stands for.
+    """For each rule that chose the target, the share of one judge's call that the target stands for.
 
     It is 0 where the rule has already taken a twin, and is split evenly among the twins that it would take.
     """
     sharing = dict.fromkeys(revisions, 1)
     taken: set[str] = set()
     for twin, theirs in _twins(tx, subject) if target.scope == "span" else ():
-        places = backfills.places_of(tx, twin.trace_id, twin.span_id, order.start, order.end)
-        picked = {each.revision.rule.id for each in pick(tx, catalog, order, order.rule_ids, places).picks}
+        refs = span_scan.find(tx, twin.trace_id, twin.span_id, config.start, config.end)
+        selection = choose_targets(tx, catalog, config, config.rule_ids, refs)
+        choosing = {chosen.revision.rule.id for chosen in selection.chosen}
         rows = evaluations.of_targets(tx, [twin.key])
-        taken |= {row.rule_id for row in rows if row.status != "skipped"} - picked
+        taken |= {row.rule_id for row in rows if row.status != "skipped"} - choosing
         for revision in revisions:
-            if revision.rule.id in picked:
+            if revision.rule.id in choosing:
                 sharing[revision] += not read_variables(revision, revision.prompt, theirs).missing
     return {revision: 0.0 if revision.rule.id in taken else 1 / count for revision, count in sharing.items()}
 

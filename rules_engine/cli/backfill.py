@@ -63,7 +63,7 @@ def backfill(
         if watch:
             return _watch(client, _run_id(client, watch), as_json)
         known, now = client.call("GET", "/evaluation-rules")["data"], datetime.now(UTC)
-        chosen = [find_rule(known, one) for one in rules or ()]
+        chosen = [find_rule(known, wanted) for wanted in rules or ()]
         start, end = parse_time(since, "--since", now), parse_time(until, "--until", now) if until else now
         body = {
             "name": name or ", ".join(rule["name"] for rule in chosen)[:200],
@@ -106,10 +106,14 @@ def _estimate_lines(estimate: Json, period: str) -> Iterator[str]:
         found = f"{rule['matched']:,} matching, {rule['alreadyJudged']:,} already judged{lacking}"
         yield f"  {rule['name']}: {found}, {rule['toJudge']:,} to judge"
     yield f"Estimate: {_calls(estimate['calls'], estimate['costUsd'])}."
-    for one in estimate["escalations"]:
-        likely = "" if one["calls"] is None else f"likely {_calls(one['calls'], one['costUsd'])}; "
-        most = _calls(one["maxCalls"], one["maxCostUsd"])
-        yield f"  Besides, escalations to {one['name']}: {likely}at most {most}."
+    for dependent in estimate["escalations"]:
+        likely = (
+            ""
+            if dependent["calls"] is None
+            else f"likely {_calls(dependent['calls'], dependent['costUsd'])}; "
+        )
+        most = _calls(dependent["maxCalls"], dependent["maxCostUsd"])
+        yield f"  Besides, escalations to {dependent['name']}: {likely}at most {most}."
 
 
 def _calls(calls: int, cost: float | None) -> str:

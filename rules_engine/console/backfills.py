@@ -5,13 +5,13 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
-from rules_engine.api import backfills
-from rules_engine.api.backfills import BackfillOut, NewBackfill
-from rules_engine.backfills.picks import MICROSECONDS
+from rules_engine.backfills import runs as backfills
+from rules_engine.backfills.estimate import estimate
 from rules_engine.console import drawer, pages
 from rules_engine.console.forms import Form
 from rules_engine.errors import Invalid
 from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.schemas.backfills import MICROSECONDS, BackfillOut, NewBackfill
 from rules_engine.schemas.base import moment
 from rules_engine.web.parameters import App
 
@@ -24,16 +24,16 @@ _CONTROLS = {"sampleRate": "sample", "startTime": "start", "endTime": "end"}
 
 @router.get("")
 async def backfill_tab(request: Request, app: App, rule_id: str) -> HTMLResponse:
-    """With a period in its query, it shows the estimate, and a button that starts exactly that."""
+    """Shows the runs and, with a period in the query, its estimate and a button that starts exactly that."""
     form = Form.queried(request)
     if "period" not in form:
         return await _render(request, app, rule_id, Form({"period": "24h", "sample": 100}))
     with form.checking(_CONTROLS):
         body = _body(app, rule_id, form)
-        estimate = await backfills.estimate_backfill(app, body)
+        found = await estimate(app, body)
         start, end = (moment(time / MICROSECONDS).isoformat() for time in (body.start_time, body.end_time))
         chosen = {"period": "custom", "start": start, "end": end, "sample": form.text("sample")}
-        return await _render(request, app, rule_id, form, estimate=estimate, chosen=chosen)
+        return await _render(request, app, rule_id, form, estimate=found, chosen=chosen)
     return await _render(request, app, rule_id, form)
 
 
@@ -93,7 +93,7 @@ async def _render(request: Request, app: Pipeline, rule_id: str, form: Form, **m
 
 
 async def _runs(app: Pipeline, rule_id: str) -> list[BackfillOut]:
-    runs = [run for run in (await backfills.list_backfills(app)).data if rule_id in run.config.evaluator_ids]
+    runs = [run for run in (await backfills.list_backfills(app)).data if rule_id in run.config.rule_ids]
     return [run for position, run in enumerate(runs) if position < _SHOWN or run.finished_at is None]
 
 

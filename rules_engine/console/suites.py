@@ -4,14 +4,15 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from rules_engine.api import suites as api
 from rules_engine.console import plots
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import redirect, render
 from rules_engine.errors import Invalid
-from rules_engine.judges.providers import PROVIDERS
+from rules_engine.judges.kinds import connection_kind
+from rules_engine.monitoring import tests
 from rules_engine.monitoring.editing import get_test
 from rules_engine.schemas.base import Page
+from rules_engine.schemas.monitoring import ResultOut, TestBody
 from rules_engine.suites.definition import MODELS, OPERATORS, Definition, Threshold
 from rules_engine.suites.judging import LOCAL, current_judge
 from rules_engine.web.parameters import App
@@ -35,7 +36,7 @@ _CONTROLS = {
 
 @router.get("")
 async def tests_page(request: Request, app: App) -> Response:
-    return render(request, "tests.html", tests=(await api.list_tests(app)).data)
+    return render(request, "tests.html", tests=await tests.list_tests(app))
 
 
 @router.get("/new")
@@ -47,7 +48,7 @@ async def new_test_page(request: Request, app: App) -> Response:
 async def create_test(request: Request, app: App) -> Response:
     form = await Form.posted(request)
     with form.checking(_CONTROLS):
-        created = await api.create_test(app, api.TestBody.model_validate(_document(form)))
+        created = await tests.create_test(app, TestBody.model_validate(_document(form)))
         return redirect(f"/tests/{created.id}", "Created.")
     return await _form_page(request, app, form)
 
@@ -61,54 +62,56 @@ async def test_page(
     result: str = "",
 ) -> Response:
     stored = await app.database.peek(get_test, test_id)
-    history = await api.list_test_results(app, test_id, Page(page, _HISTORY))
+    history = await tests.list_results(app, test_id, Page(page, _HISTORY))
     # A window with nothing in it says less than the last one that was judged.
-    shown = next((one for one in history.data if one.sampled), history.data[0] if history.data else None)
+    shown = next((past for past in history.data if past.sampled), history.data[0] if history.data else None)
     return render(
         request,
         "test.html",
-        test=await api.get_test(app, test_id),
+        test=await tests.get_test(app, test_id),
         definition=stored.definition,
         document=stored.document,
         history=history,
-        shown=await api.get_test_result(app, test_id, result) if result else shown,
-        trends=[_trend(stored.definition, one, history.data) for one in stored.definition.thresholds],
+        shown=await tests.get_result(app, test_id, result) if result else shown,
+        trends=[
+            _trend(stored.definition, threshold, history.data) for threshold in stored.definition.thresholds
+        ],
     )
 
 
 @router.post("/{test_id}/run")
 async def run_test(app: App, test_id: str) -> Response:
-    started = await api.run_test(app, test_id)
+    started = await tests.run_test(app, test_id)
     return redirect(f"/tests/{test_id}?result={started.id}", "Started.")
 
 
 @router.post("/{test_id}/archived")
 async def archive_test(request: Request, app: App, test_id: str) -> Response:
     archived = (await Form.posted(request)).checked("archived")
-    await api.update_test(app, test_id, api.TestBody.model_validate({"archived": archived or None}))
+    await tests.update_test(app, test_id, TestBody.model_validate({"archived": archived or None}))
     return redirect(f"/tests/{test_id}", "Archived." if archived else "Resumed.")
 
 
 @router.post("/{test_id}/delete")
 async def delete_test(app: App, test_id: str) -> Response:
-    await api.delete_test(app, test_id)
+    await tests.delete_test(app, test_id)
     return redirect("/tests", "Deleted.")
 
 
 async def _form_page(request: Request, app: App, form: Form) -> Response:
     stored = (await app.catalog()).connections.values()
-    connections = [one.connection for one in stored if PROVIDERS[one.connection.provider].kind == "decision"]
-    options = {"": "The default"} | {one.id: one.name for one in connections}
-    if all(one.provider != LOCAL.provider for one in connections):
+    connections = [saved.connection for saved in stored if connection_kind(saved.connection).reads_decision]
+    options = {"": "The default"} | {connection.id: connection.name for connection in connections}
+    if all(connection.provider != LOCAL.provider for connection in connections):
         options[LOCAL.name] = "The local model"
     return render(
         request,
         "test_form.html",
         form=form,
         connections=list(options.items()),
-        choices={named: current_judge(named, stored, app.runtime.environ) for named in options},
+        judges={named: current_judge(named, stored, app.runtime.environ) for named in options},
         models=[("", "The connection's default"), *((model, model) for model in MODELS)],
-        operators=[(one, one) for one in OPERATORS],
+        operators=[(sign, sign) for sign in OPERATORS],
         windows=_WINDOWS,
         delays=_DELAYS,
     )
@@ -118,8 +121,8 @@ def _document(form: Form) -> dict[str, Any]:
     if (value := form.number("value")) is None or not 0 <= value <= 1:
         raise Invalid("value", "is not a number from 0 to 1", "For 90%, write 0.9.")
     criterion = {"criteria": form.text("criteria"), "kind": form.text("kind") or "noul"}
-    sample = _given(fraction=form.share("fraction"), limit=form.whole("limit"))
-    evaluator = _given(provider="typesafe", model=form.text("model"), sample=sample)
+    sample = _without_blanks(fraction=form.share("fraction"), limit=form.whole("limit"))
+    evaluator = _without_blanks(provider="typesafe", model=form.text("model"), sample=sample)
     threshold = {
         "insightParameters": [
             {"name": "criteria_list", "value": [criterion]},
@@ -129,7 +132,7 @@ def _document(form: Form) -> dict[str, Any]:
         "operator": form.text("operator"),
         "value": value,
     }
-    return _given(
+    return _without_blanks(
         name=form.text("name"),
         mode="monitoring",
         evaluationWindow=form.whole("evaluationWindow"),
@@ -139,16 +142,16 @@ def _document(form: Form) -> dict[str, Any]:
     )
 
 
-def _given(**fields: Any) -> dict[str, Any]:
+def _without_blanks(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value not in (None, "")}
 
 
-def _trend(test: Definition, threshold: Threshold, results: list[api.ResultOut]) -> dict[str, Any]:
-    """Follows the criterion through a reordering, by its key or else its name."""
+def _trend(test: Definition, threshold: Threshold, results: list[ResultOut]) -> dict[str, Any]:
+    """The chart of one threshold. It follows the criterion through a reordering, by its key or its name."""
     criterion, is_rate = test.criteria[threshold.position], threshold.measurement.endswith("PassRate")
     points, band = [], []
-    for result in sorted(results, key=lambda one: one.window_end):
-        known_as = [one.key or one.name for one in result.criteria]
+    for result in sorted(results, key=lambda result: result.window_end):
+        known_as = [past.key or past.name for past in result.criteria]
         identity = criterion.key or criterion.label
         position = known_as.index(identity) if identity in known_as else None
         name = f"criteria{position}{'PassRate' if is_rate else 'MeanScore'}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from rules_engine.exports.receipts import Receipt
-from rules_engine.pipeline.outcome import retry_delay
+from rules_engine.judges.calls import retry_delay
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import outbox
 from rules_engine.store.outbox import Destination
@@ -96,7 +96,7 @@ class Courier(ABC):
         gone = outbox.remove(tx, round.delivered)
         rejected = min(round.rejected, gone)
         dropped = outbox.remove(tx, round.dropped) + rejected
-        outbox.tally(tx, self.destination, delivered=gone - rejected, dropped=dropped)
+        outbox.count_sent(tx, self.destination, delivered=gone - rejected, dropped=dropped)
 
     def _report(self, round: Round) -> None:
         if round.failure and round.state.failures % _REMINDER_ROUNDS == 0:

@@ -15,8 +15,8 @@ from rules_engine.exports import events
 from rules_engine.exports.courier import Courier, Round
 from rules_engine.exports.receipts import Receipt, send
 from rules_engine.exports.settings import OtlpSettings
+from rules_engine.judges.calls import retry_delay
 from rules_engine.judges.hosted.http import make_client
-from rules_engine.pipeline.outcome import retry_delay
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import outbox
 from rules_engine.store.sql import Tx

@@ -55,5 +55,5 @@ async def tidy(runtime: Runtime, now: float | None = None) -> None:
 
 def _expire(tx: Tx, destination: Destination, before: float) -> int:
     if gone := outbox.remove(tx, outbox.older(tx, destination, before, retention.STEP)):
-        outbox.tally(tx, destination, dropped=gone)
+        outbox.count_sent(tx, destination, dropped=gone)
     return gone

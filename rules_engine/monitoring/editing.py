@@ -41,7 +41,7 @@ class StoredTest:
 
 
 def list_tests(tx: Tx) -> list[StoredTest]:
-    """Oldest first."""
+    """Every test, oldest first."""
     return [StoredTest(row) for row in suites.tests(tx)]
 
 
@@ -78,7 +78,7 @@ def save_test(editor: Editor, document: dict[str, Any], test_id: str | None = No
 
 
 def delete_test(editor: Editor, test_id: str) -> None:
-    """Its results go with it, and its scores stay."""
+    """Deletes a test, its rules and its results. Its scores stay."""
     get_test(editor.tx, test_id, lock=True)
     suites.delete_test(editor.tx, test_id)
     delete_rules(editor, test_id)

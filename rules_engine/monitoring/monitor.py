@@ -23,6 +23,7 @@ _SAMPLES_DROPPED_AT_ONCE = 5000
 
 
 async def tick(pipeline: Pipeline) -> None:
+    """Opens the windows that are due, and works on the open ones for a few seconds at most."""
     database, runtime = pipeline.runtime.database, pipeline.runtime
     tests = {stored.id: stored for stored in await database.peek(list_tests)}
     for stored in tests.values():
@@ -45,7 +46,7 @@ async def tick(pipeline: Pipeline) -> None:
 
 
 async def _advanced(runtime: Runtime, result_id: str) -> bool:
-    """A fault in one run must not keep the others from theirs."""
+    """Takes a run's next step, and says whether it did. A fault in one run must not stop the others."""
     try:
         return await advance(runtime, result_id)
     except (NotFound, Unavailable):
@@ -56,14 +57,14 @@ async def _advanced(runtime: Runtime, result_id: str) -> bool:
 
 
 async def _keep_rules_current(pipeline: Pipeline, stored: StoredTest) -> None:
-    """A test's judge changes with the connections and the environment, not only with the test."""
+    """Updates the test's rules to its judge, which also changes with the connections and the environment."""
     catalog, environ, test = await pipeline.catalog(), pipeline.runtime.environ, stored.definition
 
     def update(editor: Editor) -> None:
         current = get_test(editor.tx, stored.id, lock=True).definition
-        choice = current_judge(current.connection, editor.catalog.connections.values(), environ)
-        update_rules(editor, stored.id, current, choice)
+        judge = current_judge(current.connection, editor.catalog.connections.values(), environ)
+        update_rules(editor, stored.id, current, judge)
 
-    choice = current_judge(test.connection, catalog.connections.values(), environ)
-    if outdated(catalog, stored.id, test, choice, environ):
+    judge = current_judge(test.connection, catalog.connections.values(), environ)
+    if outdated(catalog, stored.id, test, judge, environ):
         await edit(pipeline, update)

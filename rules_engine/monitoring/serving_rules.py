@@ -1,4 +1,7 @@
-"""The rules that serve a monitoring test, one for each criterion. Users never see them as rules."""
+"""The rules that serve a monitoring test, one for each criterion.
+
+They run like any other rule. `Catalog.listed` leaves them out, and so nothing else needs to know of them.
+"""
 
 import uuid
 from collections import Counter
@@ -9,53 +12,48 @@ from rules_engine.rules.rule import Rule
 from rules_engine.rules.template import Template
 from rules_engine.store import configuration, evaluations
 from rules_engine.store.catalog import Catalog
-from rules_engine.suites.criteria import Criterion
+from rules_engine.suites.criterion_rules import criterion_rule
 from rules_engine.suites.definition import Definition
-from rules_engine.suites.judging import Choice
+from rules_engine.suites.judging import ChosenJudge
 
 #: What the judge sees when no criterion has a placeholder, and whether a span without it is skipped.
 _DEFAULT_STATE = {"query": False, "generation": True, "context": False}
 
 
 def rule_ids(test_id: str, test: Definition) -> list[str]:
-    """In the order of the criteria. An id follows the question, so verdicts stay until that changes."""
-    seen: Counter[str] = Counter()
+    """The id of each criterion's rule. An id follows the question, so verdicts stay until that changes."""
+    repeats: Counter[str] = Counter()
     ids = []
     for criterion in test.criteria:
         fingerprint = criterion.fingerprint(test_id, test.evaluator.model or "jev-latest")
-        seen[fingerprint] += 1
-        ids.append(str(uuid.uuid5(uuid.UUID(fingerprint), str(seen[fingerprint]))))
+        repeats[fingerprint] += 1
+        ids.append(str(uuid.uuid5(uuid.UUID(fingerprint), str(repeats[fingerprint]))))
     return ids
 
 
 def outdated(
-    catalog: Catalog, test_id: str, test: Definition, choice: Choice, environ: Mapping[str, str]
+    catalog: Catalog, test_id: str, test: Definition, judge: ChosenJudge, environ: Mapping[str, str]
 ) -> list[tuple[Rule, Template]]:
     """The rules that the test needs, and that the catalog lacks or holds in another form."""
-    if choice.connection is None:
+    if judge.connection is None:
         return []
-    state = dict.fromkeys(test.variables, False) or _DEFAULT_STATE
-    wanted = []
+    wanted, connection_id, model = [], judge.connection.id, judge.model(test, environ)
     for rule_id, criterion in zip(rule_ids(test_id, test), test.criteria, strict=True):
-        name = f"{test.name}: {criterion.label}"
-        params = {"model": choice.model(test, environ), "decision": _decision(criterion)}
-        rule = Rule(rule_id, name, rule_id, choice.connection.id, cap=0, model_params=params, test_id=test_id)
-        template = Template(
-            rule_id, name, criterion.text, higher_is_better=criterion.passes_above, state=state
-        )
+        needed = criterion_rule(rule_id, test_id, test, criterion, connection_id, model, _DEFAULT_STATE)
         current = catalog.rules.get(rule_id)
-        connected = choice.connection.id in catalog.connections
-        if not (current and connected and (current.rule, current.template) == (rule, template)):
-            wanted.append((rule, template))
+        if not (
+            current and connection_id in catalog.connections and (current.rule, current.template) == needed
+        ):
+            wanted.append(needed)
     return wanted
 
 
-def update_rules(editor: Editor, test_id: str, test: Definition, choice: Choice) -> None:
-    """A template lives in its rule's revision alone, which keeps it out of the list of templates."""
+def update_rules(editor: Editor, test_id: str, test: Definition, judge: ChosenJudge) -> None:
+    """Saves the outdated rules. Their templates live in the revisions alone, and so are never listed."""
     tx, runtime = editor.tx, editor.runtime
-    if choice.connection and choice.connection.id not in editor.catalog.connections:
-        editor.save_connection(choice.connection)
-    for rule, template in outdated(editor.catalog, test_id, test, choice, runtime.environ):
+    if judge.connection and judge.connection.id not in editor.catalog.connections:
+        editor.save_connection(judge.connection)
+    for rule, template in outdated(editor.catalog, test_id, test, judge, runtime.environ):
         number = configuration.add_revision(tx, rule, template, editor.now)
         runtime.queue.put(tx, evaluations.move_rule(tx, rule.id, number, rule.connection_id))
 
@@ -64,12 +62,3 @@ def delete_rules(editor: Editor, test_id: str, keep: Collection[str] = ()) -> No
     for revision in list(editor.catalog.rules.values()):
         if revision.rule.test_id == test_id and revision.rule.id not in keep:
             editor.delete_rule(revision.rule.id)
-
-
-def _decision(criterion: Criterion) -> dict[str, object]:
-    decision = criterion.decision
-    return {
-        "type": decision.type,
-        "criteria": list(decision.levels) or dict(decision.options),
-        "threshold": criterion.share_of(criterion.threshold),
-    }

@@ -4,7 +4,7 @@ A run samples the spans, admits them to the rule pipeline, and counts their scor
 a read, and stored only if the run still stands where that read found it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
@@ -19,55 +19,58 @@ from rules_engine.pipeline.runtime import Notice, Runtime
 from rules_engine.rules.matcher import Matcher
 from rules_engine.rules.sampling import draw
 from rules_engine.rules.target import Target
-from rules_engine.store import evaluations, scores, spans, suites
-from rules_engine.store.backfills import Place
+from rules_engine.schemas.reports import Document, Report
+from rules_engine.store import evaluations, scores, span_scan, suites
 from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.jobs import Priority
+from rules_engine.store.span_scan import Cursor, SpanRef, SpanScan
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
 from rules_engine.store.tables.suites import ResultRow, SampledRow
 from rules_engine.store.tables.work import Evaluation
 from rules_engine.suites.criteria import Criterion
 from rules_engine.suites.judging import current_judge
-from rules_engine.suites.report import Document, Judgement, Report, Tally, report_of
+from rules_engine.suites.report import Judgement, RowCounts, report_of
 
 PAGE = 250
 #: A run admits no more while this many of its evaluations wait.
 MAX_PENDING = 2500
 
 
-class Progress(Document):
+class WindowProgress(Document):
+    """How far a run has come. It is stored as JSON under these field names."""
+
     stage: Literal["sampling", "admitting", "counting"] = "sampling"
     #: The last span of the sampling stage, by start and id.
-    after_span: tuple[float, int] | None = None
+    after_span: Cursor | None = None
     #: The last sample of a later stage, by draw and target, and how many that stage has done.
     after_sample: tuple[int, str] | None = None
     done: int = 0
-    tally: Tally = Field(default_factory=Tally)
+    tally: RowCounts = Field(default_factory=RowCounts)
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class _Step:
     #: As the step found it.
     result: ResultRow
-    then: Progress | Report
+    then: WindowProgress | Report
     work: Callable[[Tx], None] = field(default=lambda _tx: None)
 
 
 async def advance(runtime: Runtime, result_id: str) -> bool:
-    """One step. False when the run has ended, or must wait."""
+    """Takes one step of a run. False when the run has ended, or must wait."""
     step = await runtime.database.read(_next_step, runtime, result_id)
     return step is not None and await runtime.database.write(_take, runtime, step)
 
 
-def _next_step(tx: Tx, runtime: Runtime, result_id: str) -> Step | None:
+def _next_step(tx: Tx, runtime: Runtime, result_id: str) -> _Step | None:
     result = suites.result(tx, result_id)
     if result is None or result.status != "running":
         return None
     return _Run(tx, runtime, get_test(tx, result.test_id), result).next_step()
 
 
-def _take(tx: Tx, runtime: Runtime, step: Step) -> bool:
+def _take(tx: Tx, runtime: Runtime, step: _Step) -> bool:
     result = step.result
     row = suites.test(tx, result.test_id, lock=True)
     if row is None or suites.result(tx, result.id) != result:
@@ -81,7 +84,7 @@ def _take(tx: Tx, runtime: Runtime, step: Step) -> bool:
 
 
 def _announce(tx: Tx, runtime: Runtime, stored: StoredTest, result: ResultRow, report: Report) -> None:
-    """Only the newest window that passed or failed says how a test stands."""
+    """Sends a notice if the test starts or stops failing, which only its newest decided window can say."""
     if report.status not in ("passing", "failing") or result.window_end < stored.row.decided_until:
         return
     failing = report.status == "failing"
@@ -108,30 +111,29 @@ class _Run:
         self._result = result
         self._test = test = stored.definition
         self._rule_ids = rule_ids(stored.id, test)
-        self._progress = Progress.model_validate_json(result.document)
+        self._progress = WindowProgress.model_validate_json(result.document)
         self._catalog = runtime.catalogs.load(tx)
-        self._choice = current_judge(test.connection, self._catalog.connections.values(), runtime.environ)
+        self._judge = current_judge(test.connection, self._catalog.connections.values(), runtime.environ)
 
-    def next_step(self) -> Step | None:
+    def next_step(self) -> _Step | None:
         if self._progress.stage == "counting":
             return self._count()
-        if self._choice.connection is None:
-            return Step(self._result, self._report(Tally()))
+        if self._judge.connection is None:
+            return _Step(self._result, self._report(RowCounts()))
         return self._sample() if self._progress.stage == "sampling" else self._admit()
 
-    def _sample(self) -> Step:
-        progress, evaluator = self._progress, self._test.evaluator
-        page = suites.window_places(self._tx, self._result, progress.after_span, PAGE)
-        matches = self._matching(page)
+    def _sample(self) -> _Step:
+        progress, evaluator, window = self._progress, self._test.evaluator, self._result
+        late = (window.late_from, window.late_after_id)
+        scan = SpanScan(
+            window.window_start, window.window_end, calls_only=True, last_id=window.last_span_id, late=late
+        )
+        page = scan.page(self._tx, progress.after_span, PAGE)
+        matches = list(self._matching(page))
         rows = [
-            {
-                "run_id": self._result.run_id,
-                "draw": int(drawn * 2**53),
-                "target": key,
-                "started_at": place.started_at,
-            }
-            for place in matches
-            if (drawn := draw(key := Target("span", place.trace_id, place.span_id).key)) < evaluator.fraction
+            {"run_id": window.run_id, "draw": int(drawn * 2**53), "target": key, "started_at": ref.started_at}
+            for ref in matches
+            if (drawn := draw(key := ref.target.key)) < evaluator.fraction
         ]
         tally = progress.tally
         tally.rows += len(matches)
@@ -139,33 +141,29 @@ class _Run:
         if evaluator.limit is not None:
             tally.sampled = min(tally.sampled, evaluator.limit)
         if page:
-            progress.after_span = (page[-1].started_at, page[-1].id)
+            progress.after_span = page[-1].cursor
         else:
             progress.stage = "admitting" if tally.sampled else "counting"
-        return Step(self._result, progress, lambda tx: suites.add_samples(tx, rows))
+        return _Step(self._result, progress, lambda tx: suites.add_samples(tx, rows))
 
-    def _matching(self, places: Sequence[Place]) -> list[Place]:
-        """Those whose spans pass the test's filters. Only a few megabytes of them are in memory at once."""
-        by_ids = {(place.trace_id, place.span_id): place for place in places}
-        matches = []
-        for page in spans.in_pages(spans.each_by_ids(self._tx, by_ids)):
-            matcher = Matcher([stored.span for stored in page])
-            for position in matcher.matching(self._test.filters, matcher.calls):
-                matches.append(by_ids[page[position].span.trace_id, page[position].span.span_id])
-        return matches
+    def _matching(self, refs: Sequence[SpanRef]) -> Iterator[SpanRef]:
+        """The spans that pass the test's filters."""
+        for batch in span_scan.load(self._tx, refs):
+            matcher = Matcher([stored.span for _, stored in batch])
+            yield from (
+                batch[position][0] for position in matcher.matching(self._test.filters, matcher.calls)
+            )
 
-    def _admit(self) -> Step | None:
+    def _admit(self) -> _Step | None:
         test_id, environ = self._result.test_id, self._runtime.environ
-        if outdated(self._catalog, test_id, self._test, self._choice, environ) or self._waits_for(
-            MAX_PENDING
-        ):
+        if outdated(self._catalog, test_id, self._test, self._judge, environ) or self._waits_for(MAX_PENDING):
             return None
         if not (page := self._next_samples()):
-            return Step(self._result, Progress(stage="counting", tally=self._progress.tally))
-        return Step(self._result, self._progress, lambda tx: self._add_evaluations(tx, page))
+            return _Step(self._result, WindowProgress(stage="counting", tally=self._progress.tally))
+        return _Step(self._result, self._progress, lambda tx: self._add_evaluations(tx, page))
 
     def _add_evaluations(self, tx: Tx, page: Sequence[SampledRow]) -> None:
-        """A span that another run has judged keeps its verdicts. One that got none is tried again."""
+        """Admits the samples. One that another run has judged keeps its verdicts, and one without is retried."""
         catalog, run_id = self._runtime.catalogs.load(tx), self._result.run_id
         admissions = Admissions(tx, self._runtime.queue, self._runtime.clock())
         found = self._evaluations(tx, page, lock=True)
@@ -180,12 +178,12 @@ class _Run:
             reopen(admissions, revision, again, run_id=run_id)
         admissions.write()
 
-    def _count(self) -> Step | None:
+    def _count(self) -> _Step | None:
         tally = self._progress.tally
         if self._waits_for(1):
             return None
         if not (page := self._next_samples()):
-            return Step(self._result, self._report(tally))
+            return _Step(self._result, self._report(tally))
         found = self._evaluations(self._tx, page)
         if any(row.status == "pending" for row in found.values()):
             return None
@@ -200,10 +198,10 @@ class _Run:
             tally.add(self._test, f"{target.trace_id}/{target.span_id}", judgements)
         for row in found.values():
             tally.spend(row.cost_usd if row.run_id == self._result.run_id else None)
-        return Step(self._result, self._progress)
+        return _Step(self._result, self._progress)
 
     def _next_samples(self) -> list[SampledRow]:
-        """Moves the progress past them."""
+        """The next page of samples. It moves the progress past them."""
         progress = self._progress
         most = min(PAGE, progress.tally.sampled - progress.done)
         if page := suites.samples(self._tx, self._result.run_id, progress.after_sample, most):
@@ -221,8 +219,8 @@ class _Run:
         waiting = EvaluationQuery(run_id=self._result.run_id, status="pending")
         return evaluations.total(self._tx, waiting, count) >= count
 
-    def _report(self, tally: Tally) -> Report:
-        return report_of(self._test, tally, self._choice, self._runtime.environ)
+    def _report(self, tally: RowCounts) -> Report:
+        return report_of(self._test, tally, self._judge, self._runtime.environ)
 
 
 def _judgement(criterion: Criterion, row: Evaluation | None, score: Score | None) -> Judgement:
@@ -230,6 +228,4 @@ def _judgement(criterion: Criterion, row: Evaluation | None, score: Score | None
         return Judgement("judged", criterion.answer_at(score.value), truncated=score.truncated)
     if row is None or row.status == "scored":
         return Judgement("failed", reason="Its score expired before the window was counted")
-    if row.status == "error":
-        return Judgement("failed", reason=row.reason)
-    return Judgement("declined" if row.status == "declined" else "skipped", reason=row.reason)
+    return Judgement.unanswered(row.status, row.reason)

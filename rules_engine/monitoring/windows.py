@@ -5,7 +5,7 @@ import uuid
 
 from rules_engine.monitoring.editing import StoredTest, get_test
 from rules_engine.pipeline.runtime import Runtime
-from rules_engine.store import clock_repair, suites
+from rules_engine.store import clock_repair, span_scan, suites
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.suites import ResultRow
 from rules_engine.suites.judging import current_judge
@@ -43,7 +43,7 @@ def open_window(tx: Tx, runtime: Runtime, test_id: str) -> bool:
     row, test, due = stored.row, stored.definition, windows_due(stored, now)
     if not due or len(suites.running(tx, test_id)) >= MAX_RUNNING:
         return False
-    first = suites.first_start_from(tx, row.next_start)
+    first = span_scan.first_start_from(tx, row.next_start)
     connections = runtime.catalogs.load(tx).connections.values()
     if first is not None and current_judge(test.connection, connections, runtime.environ).connection:
         due = min(due, max(1, math.floor((first - row.next_start) / test.window_seconds)))
@@ -55,7 +55,7 @@ def open_window(tx: Tx, runtime: Runtime, test_id: str) -> bool:
 
 
 def run_now(tx: Tx, runtime: Runtime, test_id: str) -> ResultRow:
-    """Over one window that ends now, with no delay. While such a run goes on, it is the answer."""
+    """Opens a window that ends now, with no delay. While such a run goes on, that one is returned."""
     stored, now = get_test(tx, test_id, lock=True), runtime.clock()
     if asked := [result for result in suites.running(tx, test_id) if result.manual]:
         return asked[0]
@@ -75,7 +75,7 @@ def _add(
         status="running",
         window_start=start,
         window_end=end,
-        last_span_id=suites.last_span_id(tx),
+        last_span_id=span_scan.last_span_id(tx),
         late_from=late_from,
         late_after_id=stored.row.last_span_id,
         run_id=result_id,

@@ -44,7 +44,9 @@ def reset(tx: Tx, destination: Destination, now: float) -> None:
 
 
 def add(tx: Tx, destination: Destination, payloads: Iterable[bytes], now: float) -> None:
-    tx.execute(_INSERT, [{"destination": destination, "created_at": now, "payload": one} for one in payloads])
+    tx.execute(
+        _INSERT, [{"destination": destination, "created_at": now, "payload": body} for body in payloads]
+    )
 
 
 def due(tx: Tx, destination: Destination, now: float, most: int) -> list[OutboxRow]:
@@ -53,7 +55,7 @@ def due(tx: Tx, destination: Destination, now: float, most: int) -> list[OutboxR
 
 
 def change(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Each row has the id as `message`, and the same columns to set."""
+    """Updates messages. Each row has the id as `message`, and the same columns to set."""
     if rows:
         tx.execute(update(OUTBOX).where(_O.id == bindparam("message")), rows)
 
@@ -75,12 +77,12 @@ def set_state(tx: Tx, destination: Destination, **columns: float) -> None:
     tx.execute(update(DESTINATIONS).where(_D.name == destination).values(columns))
 
 
-def tally(tx: Tx, destination: Destination, *, delivered: int = 0, dropped: int = 0) -> None:
+def count_sent(tx: Tx, destination: Destination, *, delivered: int = 0, dropped: int = 0) -> None:
     upsert(tx, DESTINATIONS, [{"name": destination, "delivered": delivered, "dropped": dropped}], add=True)
 
 
 def backlogs(tx: Tx) -> list[Backlog]:
-    """One for each destination that has ever been set."""
+    """What waits, for each destination that has ever been set."""
     found = []
     for row in fetch(tx, DestinationRow, select(DESTINATIONS).order_by(_D.name)):
         size = tx.scalar(select(func.count()).where(_O.destination == row.name)) or 0
@@ -90,5 +92,5 @@ def backlogs(tx: Tx) -> list[Backlog]:
 
 
 def top_span_id(tx: Tx, trace_id: str) -> str:
-    """Of the trace's root or, with none, of its earliest span. Empty once the trace has expired."""
+    """The id of the trace's root or, with none, of its earliest span. Empty once the trace has expired."""
     return tx.scalar(_TOP_SPAN, {"trace": trace_id}) or ""

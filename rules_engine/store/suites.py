@@ -3,28 +3,26 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import delete, func, insert, literal_column, or_, select, tuple_, update
+from sqlalchemy import delete, func, insert, literal_column, select, tuple_, update
 
-from rules_engine.store.backfills import Place
 from rules_engine.store.sql import Tx, count, fetch, insert_new
 from rules_engine.store.tables.suites import RESULTS, SAMPLES, TESTS, MonitorRow, ResultRow, SampledRow
-from rules_engine.store.tables.telemetry import SPANS
 
 #: Of each test: more than a year of hourly windows.
 RESULTS_KEPT = 10_000
 
-_R, _S, _SPAN = RESULTS.c, SAMPLES.c, SPANS.c
+_R, _S = RESULTS.c, SAMPLES.c
 # A literal, not a parameter, so that the partial index applies.
 _RUNNING = _R.status == literal_column("'running'")
 
 
 def tests(tx: Tx) -> list[MonitorRow]:
-    """Oldest first."""
+    """Every test, oldest first."""
     return fetch(tx, MonitorRow, select(TESTS).order_by(TESTS.c.created_at, TESTS.c.id))
 
 
 def test(tx: Tx, test_id: str, *, lock: bool = False) -> MonitorRow | None:
-    """Whatever changes a test or its results takes the lock first."""
+    """Finds a test. Whatever changes it or its results takes the lock first."""
     query = select(TESTS).where(TESTS.c.id == test_id)
     return next(iter(fetch(tx, MonitorRow, query.with_for_update() if lock else query)), None)
 
@@ -59,7 +57,7 @@ def result(tx: Tx, result_id: str) -> ResultRow | None:
 
 
 def results(tx: Tx, test_id: str, limit: int, offset: int = 0) -> list[ResultRow]:
-    """Newest first."""
+    """A page of a test's results, newest first."""
     query = select(RESULTS).where(_R.test_id == test_id).order_by(_R.number.desc())
     return fetch(tx, ResultRow, query.limit(limit).offset(offset))
 
@@ -69,33 +67,9 @@ def result_total(tx: Tx, test_id: str) -> int:
 
 
 def running(tx: Tx, test_id: str | None = None) -> list[ResultRow]:
-    """Each test's oldest first."""
+    """The results that are still running, each test's oldest first."""
     query = select(RESULTS).where(_RUNNING, *([_R.test_id == test_id] if test_id else []))
     return fetch(tx, ResultRow, query.order_by(_R.test_id, _R.number))
-
-
-def last_span_id(tx: Tx) -> int:
-    return tx.scalar(select(func.max(_SPAN.id))) or 0
-
-
-def first_start_from(tx: Tx, start: float) -> float | None:
-    first: float | None = tx.scalar(select(func.min(_SPAN.started_at)).where(_SPAN.started_at >= start))
-    return first
-
-
-def window_places(tx: Tx, window: ResultRow, after: tuple[float, int] | None, most: int) -> list[Place]:
-    """The window's next model calls, by start and id."""
-    start, span_id = after or (window.late_from, 0)
-    query = select(_SPAN.started_at, _SPAN.id, _SPAN.trace_id, _SPAN.span_id).where(
-        _SPAN.started_at >= start,
-        _SPAN.started_at < window.window_end,
-        tuple_(_SPAN.started_at, _SPAN.id) > (start, span_id),
-        # An expression has no index, which leaves the database that of the start.
-        _SPAN.id + 0 <= window.last_span_id,
-        or_(_SPAN.started_at + 0 >= window.window_start, _SPAN.id + 0 > window.late_after_id),
-        _SPAN.role == "call",
-    )
-    return [Place(*row) for row in tx.execute(query.order_by(_SPAN.started_at, _SPAN.id).limit(most))]
 
 
 def add_samples(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -104,7 +78,7 @@ def add_samples(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def samples(tx: Tx, run_id: str, after: tuple[int, str] | None, most: int) -> list[SampledRow]:
-    """By draw and target."""
+    """The next page of the spans that a run has sampled, by draw and target."""
     later = [tuple_(_S.draw, _S.target) > after] if after else []
     query = select(SAMPLES).where(_S.run_id == run_id, *later).order_by(_S.draw, _S.target)
     return fetch(tx, SampledRow, query.limit(most))

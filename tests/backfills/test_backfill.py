@@ -8,7 +8,7 @@ from rules_engine.backfills import running
 from rules_engine.pipeline import evaluate
 from rules_engine.rules.filters import OPERATORS
 from rules_engine.rules.sampling import draw
-from rules_engine.store import backfills, evaluations
+from rules_engine.store import evaluations, span_scan
 from tests.fakes import faults
 from tests.servers import eventually
 from tests.traffic import TestSpan, chat, new_trace
@@ -380,8 +380,8 @@ def test_an_unknown_price_or_escalation_rate_is_null(server, judge, second_judge
 @pytest.mark.parametrize("listed", [10_000, 100])
 def test_a_large_period_is_estimated_from_a_sample(server, judge, monkeypatch, listed):
     monkeypatch.setattr(backfill_estimate, "SAMPLED_SPANS", 200)
-    monkeypatch.setattr(backfills, "_MOST_LISTED", listed)
-    monkeypatch.setattr(backfills, "_PROBES", 300)
+    monkeypatch.setattr(span_scan, "_MOST_LISTED", listed)
+    monkeypatch.setattr(span_scan, "_PROBES", 300)
     server.send(*past(300), *past(300, service="other"), *past(200, hours=200))
     rule = server.rule(
         server.connection(judge), filters=[{"name": "service_name", "type": 0, "value": "other"}]

@@ -9,7 +9,7 @@ from rules_engine.store.tables.columns import key, real, table_of, whole, words
 
 
 class Backfill(SQLModel, table=True):
-    """Its evaluations name it as their `run_id`. The table keeps a few hundred rows, so it has no index."""
+    """A backfill and its progress, which its evaluations name as `run_id`. Too few are kept for an index."""
 
     __tablename__ = "backfills"
     id: str = key(primary=True)
@@ -17,7 +17,7 @@ class Backfill(SQLModel, table=True):
     status: str = key()
     #: Why it failed or, while it is active, what it waits for.
     reason: str = words()
-    #: The fields of `Order`.
+    #: The fields of `BackfillConfig`.
     request: dict[str, Any] = Field(sa_column=Column(JSON, nullable=False))
     #: The ids of the rules that each pass over the period serves, parents before their dependents.
     passes: list[list[str]] = Field(sa_column=Column(JSON, nullable=False))
@@ -33,7 +33,7 @@ class Backfill(SQLModel, table=True):
     read_spans: int = whole(zero=True)
     admitted: int = whole(zero=True)
     already_judged: int = whole(zero=True)
-    #: The fields of `Results`, as of `results_at`.
+    #: The fields of `BackfillCounts`, as of `results_at`.
     results: dict[str, Any] = Field(sa_column=Column(JSON, nullable=False))
     results_at: float = real(zero=True)
     created_at: float = real()

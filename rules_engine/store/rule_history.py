@@ -1,0 +1,24 @@
+"""How a rule stood at an earlier time."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from rules_engine.rules.rule import Revision
+from rules_engine.store import configuration
+from rules_engine.store.sql import Tx
+
+
+def revision_at(revisions: Sequence[Revision], time: float) -> Revision | None:
+    """Of a rule's revisions, oldest first, the one in force at that time. None before the rule was made."""
+    return next((revision for revision in reversed(revisions) if revision.started_at <= time), None)
+
+
+class RuleHistory:
+    """Reads each rule's revisions once, for the length of one transaction."""
+
+    def __init__(self, tx: Tx) -> None:
+        #: Those of the rule with this id, oldest first.
+        self.revisions = cache(lambda rule_id: configuration.revisions(tx, rule_id))
+
+    def at(self, rule_id: str, time: float) -> Revision | None:
+        return revision_at(self.revisions(rule_id), time)
