@@ -1,1 +1,1 @@
-"""The judges that rules ask, behind one protocol."""
+"""The judges that rules ask: a folder for each kind, behind the interface in `kind.py`."""

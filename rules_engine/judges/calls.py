@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from rules_engine.judges.judge import BadRequest, JudgeError, Reply, Usage
+from rules_engine.judges.judge import BadRequest, JudgeError, JudgeReply, Usage
 from rules_engine.rules.questions import Answer, Request, Unreadable
 
 LONGEST_RETRY_SECONDS = 300.0
@@ -28,7 +28,7 @@ def share_calls(requests: Mapping[Key, tuple[str, Request]]) -> list[list[Key]]:
 
 
 async def ask_together(
-    send: Callable[[Request], Awaitable[Reply]], requests: Sequence[Request], *, split: bool = True
+    send: Callable[[Request], Awaitable[JudgeReply]], requests: Sequence[Request], *, split: bool = True
 ) -> list[Attempt]:
     """Asks requests in one call, and gives what came of each.
 

@@ -22,7 +22,7 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class JudgeReply:
     #: One per question, in order. A chat request has one.
     answers: tuple[Answer, ...]
     usage: Usage
@@ -55,7 +55,10 @@ class Judge(Protocol):
     def body(self, request: Request) -> dict[str, Any]:
         """Exactly what `ask` would send. It does no I/O and holds no secret."""
 
-    async def ask(self, request: Request) -> Reply:
-        """Get one reply. A passing fault is not retried. Raises only `JudgeError`."""
+    async def ask(self, request: Request) -> JudgeReply:
+        """Gets one reply. A passing fault is not retried. Raises only `JudgeError`."""
 
     async def close(self) -> None: ...
+
+
+Reply = JudgeReply  # moved

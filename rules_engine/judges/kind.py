@@ -21,6 +21,8 @@ from rules_engine.rules.verdict import Verdict
 
 
 class Kind(ABC):
+    """A way of judging. One instance serves every rule and connection of its kind."""
+
     #: What the API and the console call it.
     name: ClassVar[str]
     #: By the names that connections give as their `provider`.

@@ -33,7 +33,7 @@ _WAITING_BYTES = 24 * MIB
 
 
 class Worker:
-    """Jobs run side by side, and share each of their trips to the database."""
+    """Does the jobs that the queue hands out. They run side by side, and share trips to the database."""
 
     def __init__(self, runtime: Runtime, limiters: Limiters) -> None:
         self._runtime = runtime
@@ -48,7 +48,7 @@ class Worker:
         self._records: Batcher[Sequence[Outcome], None] = Batcher(self._write)
 
     async def handle(self, job: Job) -> bool:
-        """False when the job is not done, and must be handed out again."""
+        """Does a job. False when it is not done, and must be handed out again."""
         while (wait := self._limiters.closed_for(job.connection_id)) and not self._limiters.stopping:
             await asyncio.sleep(wait)
             if self._runtime.queue.counts_jobs and not self._limiters.closed_for(job.connection_id):
@@ -123,11 +123,12 @@ class Worker:
         return True
 
     def _may_call(self, connection_id: str, plan: Plan) -> bool:
-        """While a call waits for its turn, its rule may be paused or deleted, or its connection held."""
+        """Whether the plan still holds. While a call waits, its rule or connection may be stopped."""
         unchanged = self._runtime.catalogs.latest.edition == plan.edition
         return unchanged and not self._limiters.stopping and not self._limiters.closed_for(connection_id)
 
     async def _with_tokens(self, call: list[Outcome]) -> tuple[list[Outcome], list[Outcome]]:
+        """The evaluations that their caps let through, and what becomes of the others."""
         catalog = self._runtime.catalogs.latest
         asked = {
             outcome.evaluation.id: self._tokens.submit(outcome)
@@ -137,9 +138,8 @@ class Worker:
         if not asked:
             return call, []
         refusals = dict(zip(asked, await asyncio.gather(*asked.values()), strict=True))
-        return [outcome for outcome in call if not refusals.get(outcome.evaluation.id)], list(
-            filter(None, refusals.values())
-        )
+        ready = [outcome for outcome in call if not refusals.get(outcome.evaluation.id)]
+        return ready, list(filter(None, refusals.values()))
 
     async def _ask(self, limiter: Limiter, call: list[Outcome]) -> list[Outcome]:
         requests = [outcome.request for outcome in call if outcome.request]
@@ -154,7 +154,7 @@ class Worker:
             return [outcome.failed("internal", reason) for outcome in call]
 
     async def _record(self, outcomes: Sequence[Outcome]) -> None:
-        """A reply has been paid for, so it is held until the database takes it."""
+        """Stores outcomes. A reply has been paid for, so it is held until the database takes it."""
         while outcomes:
             try:
                 return await self._records.submit(outcomes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rules_engine.errors import Unavailable
 from rules_engine.judges.hosted.failures import LONGEST_WAIT
-from rules_engine.judges.judge import BadRequest, ConnectionDown, Judge, JudgeError, Reply, TryLater
+from rules_engine.judges.judge import BadRequest, ConnectionDown, Judge, JudgeError, JudgeReply, TryLater
 from rules_engine.judges.kinds import connection_kind
 from rules_engine.judges.providers import model_for, open_judge
 from rules_engine.pipeline.runtime import Notice, Runtime
@@ -27,12 +27,12 @@ _PROBE_SECONDS = (3.0, 60.0)
 
 @dataclass
 class Limiter:
-    """One version of a connection. An edit makes a new limiter."""
+    """One connection's judge and its calls in flight. An edit of the connection makes a new limiter."""
 
     stored: StoredConnection
     judge: Judge
     slots: asyncio.Semaphore
-    #: Known here before it is known to the database.
+    #: The end of a wait that the judge asked for. It is known here before the database has it.
     wait_until: float = 0.0
     faults: int = 0
     calls: int = 0
@@ -41,6 +41,8 @@ class Limiter:
 
 
 class Limiters:
+    """Every call to a judge goes through here."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._limiters: dict[str, Limiter] = {}
@@ -70,7 +72,7 @@ class Limiters:
         wait = max(self._left(stored.wait_until), self._left(self.limiter(stored).wait_until))
         return min(wait, _LOOK_AGAIN_SECONDS)
 
-    async def ask(self, limiter: Limiter, request: Request) -> Reply:
+    async def ask(self, limiter: Limiter, request: Request) -> JudgeReply:
         """One call, whose fate decides whether the connection waits, pauses or resumes."""
         try:
             reply = await self.try_out(limiter, request)
@@ -91,7 +93,7 @@ class Limiters:
             await self._store_state(limiter, "")
         return reply
 
-    async def try_out(self, limiter: Limiter, request: Request) -> Reply:
+    async def try_out(self, limiter: Limiter, request: Request) -> JudgeReply:
         """One call that changes nothing, whatever the state of the connection."""
         if limiter.stored.secret_lost:
             raise ConnectionDown(LOST_SECRET)
@@ -101,7 +103,7 @@ class Limiters:
         finally:
             limiter.calls -= 1
 
-    async def probe(self, stored: StoredConnection, model: str = "") -> Reply:
+    async def probe(self, stored: StoredConnection, model: str = "") -> JudgeReply:
         """Asks a tiny question, and resumes the connection if it is let in."""
         connection, limiter = stored.connection, self.limiter(stored)
         revisions = self._runtime.catalogs.latest.rules.values()
@@ -130,6 +132,7 @@ class Limiters:
                 self._probes[connection_id] = asyncio.create_task(self._probe_quietly(stored))
 
     async def close_unused(self) -> None:
+        """Closes the judges of edited and deleted connections, once their calls have ended."""
         for connection_id in self._limiters.keys() - self._runtime.catalogs.latest.connections.keys():
             self._retired.append(self._limiters.pop(connection_id))
         idle = [limiter for limiter in self._retired if not limiter.calls]
@@ -156,7 +159,7 @@ class Limiters:
     async def _store_state(
         self, limiter: Limiter, reason: str, *, pause: bool | None = None, wait_until: float = 0
     ) -> None:
-        """Tells the other nodes, and users. Many calls fail together, so only news is written."""
+        """Stores a wait or a pause, for other nodes and users. Calls fail together: only news is written."""
         runtime, connection = self._runtime, limiter.stored.connection
 
         def is_news(stored: StoredConnection | None) -> bool:

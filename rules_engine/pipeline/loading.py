@@ -30,8 +30,10 @@ _MAX_FILTERED_BYTES = 1024 * MIB
 
 @dataclass(frozen=True, slots=True)
 class LoadedTarget:
+    """A span, trace or session, read from the store."""
+
     subject: Subject
-    #: Of the latest span.
+    #: When its latest span arrived.
     arrived_at: float
     #: True when the span's documents may be in a part of its trace that is still on its way.
     awaits_documents: bool = False
@@ -52,10 +54,11 @@ def load_targets(
     Raises `TooLarge` when all of them together exceed the allowance, which is one target's by default.
     """
     allowance = allowance or Allowance(MAX_TARGET_BYTES)
-    found = _of_spans(tx, [target for target in targets if target.scope == "span"], with_documents, allowance)
+    span_targets = [target for target in targets if target.scope == "span"]
+    found = _load_spans(tx, span_targets, with_documents, allowance)
     for target in targets:
-        if target.scope != "span" and (material := _of_whole(tx, target, allowance)):
-            found[target] = material
+        if target.scope != "span" and (whole := _load_trace_or_session(tx, target, allowance)):
+            found[target] = whole
     return found
 
 
@@ -99,7 +102,7 @@ def _all_spans(tx: Tx, target: Target, allowance: Allowance | None = None) -> It
     return spans.of_session(tx, target.session_id, MAX_SPANS + 1, allowance)
 
 
-def _of_whole(tx: Tx, target: Target, allowance: Allowance) -> LoadedTarget | None:
+def _load_trace_or_session(tx: Tx, target: Target, allowance: Allowance) -> LoadedTarget | None:
     stored = list(_all_spans(tx, target, allowance))
     if len(stored) > MAX_SPANS:
         raise TooLarge(f"There are more than {MAX_SPANS:,} spans to read.")
@@ -111,7 +114,7 @@ def _of_whole(tx: Tx, target: Target, allowance: Allowance) -> LoadedTarget | No
     return LoadedTarget(Subject(reader(whole, logs), whole), max(each.arrived_at for each in stored))
 
 
-def _of_spans(
+def _load_spans(
     tx: Tx, targets: list[Target], with_documents: Collection[Target], allowance: Allowance
 ) -> dict[Target, LoadedTarget]:
     if not targets:

@@ -24,7 +24,7 @@ MAX_ATTEMPTS = 400
 
 
 class Outcome(NamedTuple):
-    """A tuple, because it is copied at each step and a frozen dataclass is slow to copy."""
+    """An evaluation on its way to being recorded. It is a tuple, which is quick to copy at each step."""
 
     evaluation: Evaluation
     revision: Revision
@@ -75,6 +75,7 @@ class Outcome(NamedTuple):
         return self.failed("internal", f"The {scope} could not be read ({type(error).__name__}).")
 
     def retried(self, at: float, reason: str) -> "Outcome":
+        """Puts off an evaluation whose call failed, or ends it after `MAX_ATTEMPTS`."""
         tried = self._replace(called=True)
         if self.evaluation.attempts + 1 >= MAX_ATTEMPTS:
             return tried.failed("unavailable", f"Given up after {MAX_ATTEMPTS} tries. {reason}")

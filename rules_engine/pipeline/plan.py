@@ -35,8 +35,9 @@ _DOCUMENT_WAIT_SECONDS = 2.0
 class Plan:
     """What to do about one job. It holds the text for the judge, and none of the spans."""
 
-    #: Of the catalog that it was made under.
+    #: The edition of the catalog that it was made under.
     edition: str
+    #: The evaluations that need no call.
     settled: list[Outcome]
     #: The evaluations of each call.
     calls: list[list[Outcome]]
@@ -71,19 +72,19 @@ def prepare(tx: Tx, runtime: Runtime, due: Sequence[Outcome], allowance: Allowan
     stopped = {each.evaluation.id: found for each in due if (found := _stopped(each, catalog, now))}
     live = [outcome for outcome in due if outcome.evaluation.id not in stopped]
     with_documents = {each.target for each in live if each.revision.reads_documents}
-    material = load_targets(tx, {outcome.target for outcome in live}, with_documents, allowance)
-    twins = judged_elsewhere(tx, live, material, allowance)
+    loaded = load_targets(tx, {outcome.target for outcome in live}, with_documents, allowance)
+    twins = judged_elsewhere(tx, live, loaded, allowance)
     prepared = [
         outcome.skipped("same_call", _TWIN.format(twin))
         if (twin := twins.get(outcome.evaluation.id))
-        else _rendered(outcome, material.get(outcome.target), runtime, catalog, now)
+        else _with_request(outcome, loaded.get(outcome.target), runtime, catalog, now)
         for outcome in live
     ]
     return [*stopped.values(), *prepared]
 
 
 def plans_of(jobs: Sequence[Job], prepared: Sequence[Outcome], edition: str) -> list[Plan]:
-    """One for each job."""
+    """Sorts prepared outcomes into one plan for each job."""
     by_job = defaultdict(list)
     for outcome in prepared:
         by_job[outcome.evaluation.connection_id, outcome.evaluation.target].append(outcome)
@@ -109,26 +110,27 @@ def _stopped(outcome: Outcome, catalog: Catalog, now: float) -> Outcome | None:
     return None
 
 
-def _rendered(
-    outcome: Outcome, material: LoadedTarget | None, runtime: Runtime, catalog: Catalog, now: float
+def _with_request(
+    outcome: Outcome, target: LoadedTarget | None, runtime: Runtime, catalog: Catalog, now: float
 ) -> Outcome:
-    if material is None:
+    """The outcome with its request, or with the reason why it must wait or is skipped."""
+    if target is None:
         return outcome.skipped("spans_gone", "Its spans are no longer stored.")
     revision, connection = outcome.revision, catalog.connections[outcome.evaluation.connection_id].connection
     try:
-        rendering = kinds.prepare(revision, material.subject, connection, runtime.environ)
+        rendering = kinds.prepare(revision, target.subject, connection, runtime.environ)
         size = rendering.request.size if rendering.request else 0
     except Exception as error:
         return outcome.unread(error)
     # A span that was stamped by a clock far ahead of ours has waited long enough.
-    content_wait = runtime.options.content_wait_seconds if material.arrived_at < now + 60 else -math.inf
-    content_due = material.arrived_at + content_wait
-    if rendering.missing and material.subject.conversation.awaits_logs and now < content_due:
+    content_wait = runtime.options.content_wait_seconds if target.arrived_at < now + 60 else -math.inf
+    content_due = target.arrived_at + content_wait
+    if rendering.missing and target.subject.conversation.awaits_logs and now < content_due:
         return outcome.put_off(
             content_due, "awaiting_content", "Waiting for the span's content in log records."
         )
-    documents_due = material.arrived_at + min(content_wait, _DOCUMENT_WAIT_SECONDS)
-    if revision.reads_documents and material.awaits_documents and now < documents_due:
+    documents_due = target.arrived_at + min(content_wait, _DOCUMENT_WAIT_SECONDS)
+    if revision.reads_documents and target.awaits_documents and now < documents_due:
         return outcome.put_off(
             documents_due,
             "awaiting_documents",
@@ -148,8 +150,8 @@ def _rendered(
         request=rendering.request,
         size=size,
         truncated=rendering.truncated,
-        environment=next(iter(COLUMNS["env"](material.spans[0])), ""),
-        mismatches={(each.rule.id, each.number): mismatch(each, material.spans) for each in dependents},
+        environment=next(iter(COLUMNS["env"](target.spans[0])), ""),
+        mismatches={(each.rule.id, each.number): mismatch(each, target.spans) for each in dependents},
     )
 
 

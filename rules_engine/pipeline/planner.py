@@ -35,6 +35,8 @@ class _ReadAlone(Exception):
 
 
 class Planner:
+    """Turns jobs into plans."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._process = uuid.uuid4().hex

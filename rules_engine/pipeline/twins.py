@@ -18,13 +18,13 @@ from rules_engine.store.tables.work import Evaluation
 
 
 def judged_elsewhere(
-    tx: Tx, due: Sequence[Outcome], material: Mapping[Target, LoadedTarget], allowance: Allowance
+    tx: Tx, due: Sequence[Outcome], targets: Mapping[Target, LoadedTarget], allowance: Allowance
 ) -> dict[int, Target]:
     """By evaluation id, the twin on which the same rule judges the call instead.
 
     Nothing is claimed: every evaluation of a call ranks them all alike, and only the first goes ahead.
     """
-    calls = [one.spans[0] for target, one in material.items() if target.scope == "span"]
+    calls = [each.spans[0] for target, each in targets.items() if target.scope == "span"]
     candidates = possible_twins(tx, [span for span in calls if describe(span).role == "call"])
     if not candidates:
         return {}
@@ -32,10 +32,7 @@ def judged_elsewhere(
     for row in evaluations.of_targets(tx, {"".join(ids) for twins in candidates.values() for ids in twins}):
         if row.status != "skipped":
             rivals[row.target][row.rule_id] = row
-    loaded = {
-        **load_targets(tx, {Target.of(key) for key in rivals} - material.keys(), (), allowance),
-        **material,
-    }
+    loaded = {**targets, **load_targets(tx, set(map(Target.of, rivals)) - targets.keys(), (), allowance)}
     found = {}
     for outcome in due:
         row, target = outcome.evaluation, Target.of(outcome.evaluation.target)
@@ -56,7 +53,7 @@ def _same_call(a: LoadedTarget, b: LoadedTarget, nested: bool) -> bool:
     return are_twins(a.spans[0], a.subject.conversation, b.spans[0], b.subject.conversation, nested=nested)
 
 
-def _rank(row: Evaluation, material: LoadedTarget, revision: Revision) -> tuple[bool, bool, int]:
+def _rank(row: Evaluation, loaded: LoadedTarget, revision: Revision) -> tuple[bool, bool, int]:
     """First a span that has the rule's variables, then one that needs no log records, then the older."""
-    lacking = bool(read_variables(revision, revision.prompt, material.subject).missing)
-    return lacking, not read(material.spans[0]).has_content, row.id
+    lacking = bool(read_variables(revision, revision.prompt, loaded.subject).missing)
+    return lacking, not read(loaded.spans[0]).has_content, row.id

@@ -15,10 +15,10 @@ class Queue(Protocol):
     counts_jobs: bool
 
     def put(self, tx: Tx, jobs: Iterable[Job], /) -> None:
-        """Announce evaluations that this transaction made pending, or made due at another time."""
+        """Announces evaluations that this transaction made pending, or made due at another time."""
 
     async def start(self, handler: Handler) -> None:
-        """Hand out jobs from now on, those of earlier runs included."""
+        """Hands out jobs from now on, those of earlier runs included."""
 
     async def stop(self, grace_seconds: float) -> None:
-        """Hand out no more, wait this long for the jobs in hand, and give the rest back."""
+        """Hands out no more, waits this long for the jobs in hand, and gives the rest back."""

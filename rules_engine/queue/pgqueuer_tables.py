@@ -73,6 +73,7 @@ _TRIM = text("DELETE FROM pgqueuer_log WHERE id = ANY(ARRAY(SELECT id FROM pgque
 
 
 def install(tx: Tx) -> None:
+    """Creates PGQueuer's tables, unless they are there."""
     lock_schema(tx)
     if tx.scalar(select(func.to_regclass(SETTINGS.queue_table))) is None:
         builder = QueryBuilderEnvironment(SETTINGS)

@@ -61,9 +61,8 @@ def mismatch(revision: Revision, spans: Sequence[Span]) -> str | None:
         return f"{reason} {unread}." if (unread := unread_content(spans[0])) else reason
     if matching(matcher, revision):
         return None
-    refusing = next(
-        (one for one in revision.filters if not matcher.matching([one], matcher.everything)), None
-    )
+    unmatched = (each for each in revision.filters if not matcher.matching([each], matcher.everything))
+    refusing = next(unmatched, None)
     if refusing is None:
         return f"No single span of the {rule.scope} passes all the filters."
     if rule.scope != "span":

@@ -39,7 +39,7 @@ class Chains:
                     "dependsOnRuleIds", f"there is no rule {parent!r}", "Give the ids of existing rules."
                 )
         try:
-            TopologicalSorter({one.id: one.parents for one in rules.values()}).prepare()
+            TopologicalSorter({each.id: each.parents for each in rules.values()}).prepare()
         except CycleError as error:
             cycle = " -> ".join(rules[rule_id].name for rule_id in error.args[1])
             raise Invalid(

@@ -14,7 +14,7 @@ MANAGED_PREFIX = "oodle-managed-"
 
 @dataclass(frozen=True, slots=True)
 class Template:
-    """Stored as JSON under these field names: a new field needs a default, and none may be renamed."""
+    """What to ask. It is stored under these field names: a new one needs a default, and none is renamed."""
 
     id: str
     name: str
@@ -47,12 +47,13 @@ class Template:
 
     @property
     def variables(self) -> tuple[str, ...]:
-        """A managed template lists only those that it needs, as Oodle does."""
+        """The prompt's variables. A managed template lists only those that it needs, as Oodle does."""
         prompt = parse_prompt(self.prompt)
         return tuple(name for name in prompt.variables if not (self.managed and name in prompt.optional))
 
 
 def check_template(template: Template) -> None:
+    """Raises `Invalid` for a template that cannot work."""
     if not template.prompt.strip():
         raise Invalid(
             "prompt", "is empty", "Write what the judge should decide, with {{variable}} placeholders."

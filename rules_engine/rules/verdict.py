@@ -15,6 +15,8 @@ MIDDLE = 0.5
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """A judge's answer, read as passing, failing or unsure."""
+
     #: A number from 0 to 1, or a choice's option.
     value: float | str
     comment: str
@@ -33,6 +35,7 @@ class Verdict:
 
 
 def decide(answer: ChatAnswer | DecisionAnswer, decision: Decision, template: Template) -> Verdict:
+    """The verdict for a decision judge's answer. It is unsure when its confidence misses the gate."""
     if isinstance(answer, ChatAnswer):
         passed = (answer.score >= MIDDLE) == template.higher_is_better
         return Verdict(answer.score, answer.reasoning, passed, finding=not passed)
@@ -44,10 +47,8 @@ def decide(answer: ChatAnswer | DecisionAnswer, decision: Decision, template: Te
         would_pass = value == template.clean_value if template.clean_value else None
         confidence = choice_confidence(spread) if spread else answer.reported_confidence
     elif decision.type == "score":
-        word, names = (
-            as_text(decision.levels[int(value + 0.5)]),
-            [str(i) for i in range(len(decision.levels))],
-        )
+        word = as_text(decision.levels[int(value + 0.5)])
+        names = [str(level) for level in range(len(decision.levels))]
         value = value / (len(decision.levels) - 1)
         line = decision.threshold if decision.for_test else MIDDLE
         would_pass = (value >= line) == template.higher_is_better
@@ -82,6 +83,7 @@ def noul_confidence(p: float, threshold: float) -> float:
 
 
 def choice_confidence(probabilities: Sequence[float]) -> float:
+    """How far the likeliest option stands above an even share, from 0 to 1."""
     even = 1 / len(probabilities)
     return (max(probabilities) - even) / (1 - even)
 

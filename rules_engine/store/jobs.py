@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 
 class Priority(IntEnum):
-    """The lowest goes first."""
+    """The order in which jobs are handed out: the lowest goes first."""
 
     LIVE = 0
-    CHECK = 1
+    AUDIT_OR_TEST = 1
+    CHECK = 1  # moved
     BACKFILL = 2
 
 

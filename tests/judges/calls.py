@@ -4,7 +4,8 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from rules_engine.judges.connection import Connection
-from rules_engine.judges.providers import PROVIDERS, open_judge
+from rules_engine.judges.kinds import KINDS
+from rules_engine.judges.providers import open_judge
 from rules_engine.rules.questions import ChatRequest, DecisionRequest, Question
 
 KEY = "sk-test-0123456789/abcdef"
@@ -38,6 +39,6 @@ async def opened(fake, provider, environ=None, **fields):
 def ask(fake, provider, request=None, environ=None, **fields):
     async def call():
         async with opened(fake, provider, environ, **fields) as judge:
-            return await judge.ask(request or (chat() if PROVIDERS[provider].kind == "chat" else decision()))
+            return await judge.ask(request or (chat() if KINDS[provider].name == "chat" else decision()))
 
     return asyncio.run(call())

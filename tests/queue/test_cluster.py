@@ -57,7 +57,7 @@ def test_a_job_is_part_of_its_transaction_and_is_never_doubled(start, database):
 
     for new, expected in (
         ([Job("judge", "target", Priority.BACKFILL, later)] * 2, ("queued", -2, False)),
-        ([Job("judge", "target", Priority.CHECK)], ("queued", -1, True)),
+        ([Job("judge", "target", Priority.AUDIT_OR_TEST)], ("queued", -1, True)),
         ([Job("judge", "target", Priority.BACKFILL, later)], ("queued", -1, True)),
     ):
         with pipeline.database.transaction() as tx:

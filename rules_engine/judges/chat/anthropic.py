@@ -6,7 +6,7 @@ from rules_engine.judges.chat.params import merge_params, with_extra
 from rules_engine.judges.chat.replies import CUT_OFF, SCHEMA, SYSTEM, chat_request, read_verdict
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.hosted.protocol import (
-    Reading,
+    ParsedReply,
     Tokens,
     as_count,
     as_list,
@@ -52,7 +52,7 @@ class AnthropicChat:
         }
         return with_extra(body, {**params.extra, "output_config": output or None})
 
-    def read(self, request: Request, reply: dict[str, Any]) -> Reading:
+    def read(self, request: Request, reply: dict[str, Any]) -> ParsedReply:
         usage = as_object(reply.get("usage"))
         fresh = as_count(usage.get("input_tokens"))
         read = as_count(usage.get("cache_read_input_tokens")) or 0
@@ -61,7 +61,7 @@ class AnthropicChat:
         tokens = Tokens(total, as_count(usage.get("output_tokens")), read, written)
         blocks = map(as_object, as_list(reply.get("content")))
         text = "".join(as_text(block.get("text")) for block in blocks if block.get("type") == "text")
-        return Reading((_answer(text, reply),), tokens, text)
+        return ParsedReply((_answer(text, reply),), tokens, text)
 
 
 def _answer(text: str, reply: dict[str, Any]) -> Answer:

@@ -4,11 +4,7 @@ from rules_engine.judges.chat.anthropic import AnthropicChat
 from rules_engine.judges.chat.openai import AzureChat, CompatibleChat, OpenAIChat
 from rules_engine.judges.hosted.kind import HostedKind
 from rules_engine.judges.provider import Provider
-from rules_engine.rules.questions import (
-    ChatAnswer,
-    ChatRequest,
-    Request,
-)
+from rules_engine.rules.questions import ChatAnswer, ChatRequest, Request
 from rules_engine.rules.render import Rendering, read_variables
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.variables import Subject

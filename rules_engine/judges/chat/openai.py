@@ -6,7 +6,7 @@ from typing import Any
 from rules_engine.judges.chat.params import merge_params, with_extra
 from rules_engine.judges.chat.replies import CUT_OFF, SCHEMA, SYSTEM, chat_request, read_verdict
 from rules_engine.judges.connection import Connection
-from rules_engine.judges.hosted.protocol import Reading, Tokens, as_count, as_list, as_object, as_text
+from rules_engine.judges.hosted.protocol import ParsedReply, Tokens, as_count, as_list, as_object, as_text
 from rules_engine.rules.questions import Answer, Declined, Request, Unreadable
 
 _FORMATS = {
@@ -51,19 +51,19 @@ class CompatibleChat:
         }
         return with_extra(body, params.extra)
 
-    def read(self, request: Request, reply: dict[str, Any]) -> Reading:
+    def read(self, request: Request, reply: dict[str, Any]) -> ParsedReply:
         tokens = _tokens(as_object(reply.get("usage")))
         choices = as_list(reply.get("choices"))
         if not choices:
             problem = Unreadable("the reply has no choices. Check that baseUrl is an OpenAI-compatible host")
-            return Reading((problem,), tokens)
+            return ParsedReply((problem,), tokens)
         choice = as_object(choices[0])
         message = as_object(choice.get("message"))
         content = message.get("content")
         parts = (part for part in map(as_object, as_list(content)) if _is_answer(part))
         text = as_text(content) or "".join(as_text(part.get("text")) for part in parts)
         answer = _answer(text, as_text(message.get("refusal")), as_text(choice.get("finish_reason")))
-        return Reading((answer,), tokens, text)
+        return ParsedReply((answer,), tokens, text)
 
 
 class OpenAIChat(CompatibleChat):

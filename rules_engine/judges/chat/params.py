@@ -27,7 +27,7 @@ class Params:
 
 
 def merge_params(*layers: Mapping[str, Any] | None) -> Params:
-    """Later layers win. Either name for the cap sets it, so that only one is ever sent."""
+    """Merges layers, of which the later win. Either name for the cap sets it, so only one is ever sent."""
     extra: dict[str, Any] = {}
     for layer in layers:
         for name, value in (layer or {}).items():

@@ -4,12 +4,7 @@ from rules_engine.errors import Invalid
 from rules_engine.judges.decision.system_one import SystemOne
 from rules_engine.judges.hosted.kind import HostedKind
 from rules_engine.judges.provider import Provider
-from rules_engine.rules.questions import (
-    DecisionAnswer,
-    DecisionRequest,
-    Question,
-    Request,
-)
+from rules_engine.rules.questions import DecisionAnswer, DecisionRequest, Question, Request
 from rules_engine.rules.render import Rendering, read_variables
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.template import Template

@@ -6,7 +6,7 @@ from typing import Any
 
 from rules_engine.judges.chat.params import merge_params
 from rules_engine.judges.connection import Connection
-from rules_engine.judges.hosted.protocol import Reading, Tokens, as_count, as_number, as_object, under_v1
+from rules_engine.judges.hosted.protocol import ParsedReply, Tokens, as_count, as_number, as_object, under_v1
 from rules_engine.judges.judge import BadRequest
 from rules_engine.rules.questions import (
     Answer,
@@ -47,15 +47,15 @@ class SystemOne:
             "questions": {f"q{n}": _question(question) for n, question in enumerate(request.questions)},
         }
 
-    def read(self, request: Request, reply: dict[str, Any]) -> Reading:
+    def read(self, request: Request, reply: dict[str, Any]) -> ParsedReply:
         questions = decision_request(request).questions
         usage = as_object(reply.get("usage"))
         tokens = Tokens(as_count(usage.get("input_tokens")), as_count(usage.get("output_tokens")))
         answers = reply.get("answers")
         if not isinstance(answers, dict):
             problem = Unreadable("the reply has no answers. Check that baseUrl is a System One host")
-            return Reading((problem,) * len(questions), tokens)
-        return Reading(tuple(_answer(q, answers.get(f"q{n}")) for n, q in enumerate(questions)), tokens)
+            return ParsedReply((problem,) * len(questions), tokens)
+        return ParsedReply(tuple(_answer(q, answers.get(f"q{n}")) for n, q in enumerate(questions)), tokens)
 
 
 def decision_request(request: Request) -> DecisionRequest:

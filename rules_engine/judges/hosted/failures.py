@@ -58,7 +58,7 @@ def status_within(reply: object) -> int | None:
 def classify(
     status: int, response: Response, reply: object, tidy: Callable[[str], str], key_remedy: str
 ) -> Declined | JudgeError:
-    """`reply` is the parsed body, or None. `tidy` makes a host's words fit to store."""
+    """What an error reply means. `reply` is its parsed body, or None. `tidy` makes words fit to store."""
     said = words_of(response, reply)
     detail = f"HTTP {status}: {tidy(said)}" if said.strip() else f"HTTP {status}"
 
@@ -135,6 +135,7 @@ def _describe(reply: object) -> str:
 
 
 def wait_hint(response: Response) -> float | None:
+    """The seconds that the host asks us to wait, if it says."""
     after = response.headers.get("retry-after", "")
     in_body = _RETRY_DELAY.search(response.content)
     seconds = (

@@ -86,7 +86,7 @@ async def post(
     content: bytes,
     deadline_seconds: float,
 ) -> Response:
-    """Send one request and read its reply, all within the deadline. Raises only `NoResponse`."""
+    """Sends one request and reads its reply, all within the deadline. Raises only `NoResponse`."""
     # With no compression, the bound on the bytes read is also a bound on memory.
     headers = {**headers, "accept-encoding": "identity"}
     # Given a stream, httpx leaves Host and Content-Length to aiohttp, which is quicker at them.

@@ -15,16 +15,9 @@ from rules_engine.judges.chat.reply_cap import ReplyCap
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.hosted import failures, http
 from rules_engine.judges.hosted.prices import Pricer, reported_cost
-from rules_engine.judges.hosted.protocol import Reading, Tokens, Wire, as_object, as_text
+from rules_engine.judges.hosted.protocol import ParsedReply, Tokens, Wire, as_object, as_text
 from rules_engine.judges.hosted.url_secrets import secrets_in
-from rules_engine.judges.judge import (
-    BadRequest,
-    ConnectionDown,
-    JudgeError,
-    Reply,
-    TryLater,
-    Usage,
-)
+from rules_engine.judges.judge import BadRequest, ConnectionDown, JudgeError, JudgeReply, TryLater, Usage
 from rules_engine.rules.questions import Answer, Declined, Request, Unreadable
 from rules_engine.spans.text import clean_text
 
@@ -53,6 +46,8 @@ class Host:
 
 
 class RemoteJudge:
+    """Sends requests in a protocol, sorts the failures, prices the calls, and hides secrets in replies."""
+
     def __init__(
         self, connection: Connection, host: Host, wire: Wire, harmless: Callable[[str], Request]
     ) -> None:
@@ -79,7 +74,7 @@ class RemoteJudge:
     def body(self, request: Request) -> dict[str, Any]:
         return self._cap.fitted(self._wire.body(request))
 
-    async def ask(self, request: Request) -> Reply:
+    async def ask(self, request: Request) -> JudgeReply:
         if self._host.obstacle:
             raise ConnectionDown(self._host.obstacle)
         if not request.model:
@@ -90,7 +85,7 @@ class RemoteJudge:
             harmless = self._harmless(request.model)
             if request == harmless:
                 raise
-            return Reply(_for_all(request, error.declined), await self._probe(harmless))
+            return JudgeReply(_for_all(request, error.declined), await self._probe(harmless))
 
     async def close(self) -> None:
         for probe in self._probes.values():
@@ -115,7 +110,7 @@ class RemoteJudge:
         task = self._probes[harmless.model] = asyncio.create_task(probe())
         return await asyncio.shield(task)
 
-    async def _call(self, request: Request) -> Reply:
+    async def _call(self, request: Request) -> JudgeReply:
         """Sends the request, and again in another form if the host refuses its cap or its key's header."""
         body, key_headers = self.body(request), self._key_headers
         for resends_left in reversed(range(_MOST_SENDS)):
@@ -138,7 +133,7 @@ class RemoteJudge:
         outcome = failures.classify(status, response, parsed, self._tidy, self._host.key_remedy)
         if isinstance(outcome, JudgeError):
             raise outcome
-        return Reply(_for_all(request, outcome), Usage(request.model, latency_ms))
+        return JudgeReply(_for_all(request, outcome), Usage(request.model, latency_ms))
 
     async def _send(self, body: dict[str, Any], key_header: list[tuple[str, str]]) -> http.Response:
         headers = {**_HEADERS, **self._wire.headers(body), **dict(key_header), **self._headers}
@@ -154,21 +149,21 @@ class RemoteJudge:
 
     async def _reply(
         self, request: Request, response: http.Response, parsed: object, latency_ms: int
-    ) -> Reply:
+    ) -> JudgeReply:
         if isinstance(parsed, dict):
-            reading = self._wire.read(request, parsed)
+            content = self._wire.read(request, parsed)
         else:
             too_large = f"the reply is over {http.MAX_REPLY_BYTES >> 20} MiB"
             problem = too_large if response.oversize else "the reply is not a JSON object. Check baseUrl"
-            reading = Reading(_for_all(request, Unreadable(problem)), Tokens())
-        fields, tokens = as_object(parsed), reading.tokens
+            content = ParsedReply(_for_all(request, Unreadable(problem)), Tokens())
+        fields, tokens = as_object(parsed), content.tokens
         model = self._scrub(as_text(fields.get("model")))[:_MAX_ERROR_TEXT] or request.model
         reported = reported_cost(as_object(fields.get("usage")))
         cost, priced_by = await self._pricer.cost(tokens, reported, model, request.model)
-        return Reply(
-            tuple(map(self._safe, reading.answers)),
+        return JudgeReply(
+            tuple(map(self._safe, content.answers)),
             Usage(model, latency_ms, tokens.input, tokens.output, cost, priced_by),
-            self._scrub(reading.text or response.content.decode("utf-8", "replace"))[:_MAX_RAW_TEXT],
+            self._scrub(content.text or response.content.decode("utf-8", "replace"))[:_MAX_RAW_TEXT],
         )
 
     def _safe(self, answer: Answer) -> Answer:

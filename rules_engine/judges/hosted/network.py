@@ -21,7 +21,7 @@ class BadNetworkSetting(SpanjudgeError):
 
 
 def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
-    """By `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`."""
+    """The proxy for a URL, by `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`."""
     proxies = getproxies()
     kind = url.scheme if proxies.get(url.scheme) else "all"
     written = proxies.get(kind, "").strip()

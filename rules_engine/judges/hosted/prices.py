@@ -91,7 +91,7 @@ class Pricer:
 
 
 def _dollars(tokens: Tokens, rates: dict[str, Any]) -> float | None:
-    """None when a count that has a price is not known."""
+    """What the tokens cost at these rates. None when a count that has a price is not known."""
 
     def rate(name: str, otherwise: float = 0.0) -> float:
         price = rates.get(name)

@@ -16,7 +16,7 @@ class Tokens:
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ParsedReply:
     answers: tuple[Answer, ...]
     tokens: Tokens
     #: A chat model's own words. Empty where the whole body is the judge's output.
@@ -24,6 +24,8 @@ class Reading:
 
 
 class Wire(Protocol):
+    """One HTTP protocol: how a request is written, and how a reply is read."""
+
     #: Whether a request must have a cap on its reply.
     requires_cap: bool
 
@@ -37,10 +39,10 @@ class Wire(Protocol):
         """The protocol's other headers, in lower case."""
 
     def body(self, request: Request) -> dict[str, Any]:
-        """Raises `BadRequest` for a request that this protocol cannot carry."""
+        """The JSON to post. Raises `BadRequest` for a request that this protocol cannot carry."""
 
-    def read(self, request: Request, reply: dict[str, Any]) -> Reading:
-        """Read a successful reply, whatever its shape."""
+    def read(self, request: Request, reply: dict[str, Any]) -> ParsedReply:
+        """Reads a successful reply, whatever its shape."""
 
 
 def as_object(value: object) -> dict[str, Any]:
