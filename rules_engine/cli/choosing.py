@@ -22,7 +22,7 @@ _FILTER = re.compile(r"\s*([^=!<>]+?)\s*(==|!=|=~|!~|<=|>=|=|<|>)\s*(.*)", re.DO
 
 
 def find_rule(rules: Sequence[dict[str, Any]], wanted: str) -> dict[str, Any]:
-    """By id, by name, or else by name in any letter case."""
+    """Finds a rule by id, by name, or else by name in any letter case."""
     found = [rule for rule in rules if wanted in (rule["id"], rule["name"])]
     found = found or [rule for rule in rules if rule["name"].casefold() == wanted.casefold()]
     if len(found) > 1:

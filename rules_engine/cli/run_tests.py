@@ -1,60 +1,57 @@
-"""`spanjudge test`."""
+"""The options of the commands that judge a dataset with no server."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from pkgutil import resolve_name
+from typing import Annotated, Any
 
-import typer
-
-
-def register(app: typer.Typer) -> None:
-    app.command("test")(run_tests)
+from typer import Argument, Exit, Option, Typer
 
 
-def run_tests(
-    tests: Annotated[Path, typer.Argument(help="A tests.json, in Openlayer's format.")],
-    data: Annotated[Path, typer.Option(help="The dataset: CSV, TSV, JSON or JSON Lines.")],
-    connection: Annotated[
-        str, typer.Option(help="The judge: a connection in the database, or local.", show_default=False)
-    ] = "",
-    database: Annotated[
-        str | None,
-        typer.Option(help="Where connections are read, if it exists.", show_default="spanjudge.db"),
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
-    junit: Annotated[Path | None, typer.Option(help="Also write JUnit XML to this file.")] = None,
-    strict: Annotated[
-        bool,
-        typer.Option("--strict", help="Fail when a test is skipped, or under 90% of its rows are judged."),
-    ] = False,
-    cache: Annotated[Path, typer.Option(help="The folder that keeps verdicts between runs.")] = Path(
-        ".spanjudge"
-    ),
-    fresh: Annotated[bool, typer.Option("--fresh", help="Forget the verdicts of these criteria.")] = False,
-    retries: Annotated[int, typer.Option(min=0, max=20, help="Further tries of a call that fails.")] = 4,
+@dataclass(frozen=True, kw_only=True)
+class DatasetOptions:
+    data: Annotated[Path, Option(help="The dataset: CSV, TSV, JSON or JSON Lines.")]
+    as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False
+    junit: Annotated[Path | None, Option(help="Also write JUnit XML to this file.")] = None
+    cache: Annotated[Path, Option(help="The folder that keeps verdicts between runs.")] = Path(".spanjudge")
+    fresh: Annotated[bool, Option("--fresh", help="Forget the verdicts of these questions.")] = False
+    retries: Annotated[int, Option(min=0, max=20, help="Further tries of a call that fails.")] = 4
     concurrency: Annotated[
-        int | None, typer.Option(min=1, max=1024, help="Calls at once.", show_default="the connection's")
-    ] = None,
-    encoding: Annotated[str, typer.Option(help="The dataset's encoding.", show_default="UTF-8")] = "",
+        int | None, Option(min=1, max=1024, help="Calls at once.", show_default="the connection's")
+    ] = None
+    encoding: Annotated[str, Option(help="The dataset's encoding.", show_default="UTF-8")] = ""
     header_line: Annotated[
-        int | None, typer.Option(min=1, help="The line of a table's header.", show_default="found")
-    ] = None,
-) -> None:
-    """Run pass-rate tests on a dataset, with no server. Exits 0 passed, 1 failed, 2 bad input, 3 error."""
-    from rules_engine.cli.release_gate import Options, gate
+        int | None, Option(min=1, help="The line of a table's header.", show_default="found")
+    ] = None
 
-    options = Options(
-        tests=tests,
-        data=data,
-        connection=connection,
-        database=database,
-        as_json=as_json,
-        junit=junit,
-        strict=strict,
-        cache=cache,
-        fresh=fresh,
-        retries=retries,
-        concurrency=concurrency,
-        encoding=encoding,
-        header_line=header_line,
-    )
-    raise typer.Exit(gate(options))
+
+@dataclass(frozen=True, kw_only=True)
+class GateOptions(DatasetOptions):
+    """Run pass-rate tests on a dataset, with no server. Exits 0 passed, 1 failed, 2 bad input, 3 error."""
+
+    tests: Annotated[Path, Argument(help="A tests.json, in Openlayer's format.")]
+    connection: Annotated[
+        str, Option(help="The judge: a connection in the database, or local.", show_default=False)
+    ] = ""
+    database: Annotated[
+        str | None, Option(help="Where connections are read, if it exists.", show_default="spanjudge.db")
+    ] = None
+    strict: Annotated[
+        bool, Option("--strict", help="Fail when a test is skipped, or under 90% of its rows are judged.")
+    ] = False
+
+
+def register(app: Typer) -> None:
+    app.command("test")(_command(GateOptions, "rules_engine.cli.release_gate:gate"))
+
+
+def _command(options: type[DatasetOptions], function: str) -> Callable[..., None]:
+    """A command whose parameters are the class's fields. Its function is imported only when it runs."""
+
+    @wraps(options, updated=())
+    def command(**given: Any) -> None:
+        raise Exit(resolve_name(function)(options(**given)))
+
+    return command

@@ -19,5 +19,10 @@ def say(text: object = "", style: str = "") -> None:
     out.print(plain(text, style), soft_wrap=True)
 
 
+def tell(text: object, style: str = "") -> None:
+    """Writes a line to standard error, which is where progress and warnings go."""
+    err.print(plain(text, style), soft_wrap=True)
+
+
 def complain(text: object) -> None:
-    err.print(plain(text, "red"), soft_wrap=True)
+    tell(text, "red")

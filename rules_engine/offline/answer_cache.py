@@ -1,12 +1,18 @@
-"""The answers that `spanjudge test` has paid for, in a SQLite file of their own."""
+"""The answers that runs on datasets have paid for, in a SQLite file of their own."""
 
+import hashlib
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from rules_engine.errors import Unavailable
+from rules_engine.rules.questions import Answer
+from rules_engine.rules.render import Rendering
+from rules_engine.spans.text import as_text
 
 KEPT_SECONDS = 30 * 86400
 
@@ -19,40 +25,68 @@ CREATE TABLE IF NOT EXISTS answers (
 _GET = "SELECT answer, reason, truncated FROM answers WHERE question = ? AND state = ?"
 
 
-class Kept(NamedTuple):
-    #: None when the judge declined, for this reason.
-    answer: float | None
-    reason: str
+class CachedAnswer(NamedTuple):
+    """The columns `answer`, `reason` and `truncated`."""
+
+    number: float | None
+    text: str
     truncated: bool
 
 
-class AnswerCache:
-    """A question and a state are each named by a digest of their content."""
+@dataclass(frozen=True, slots=True)
+class Filing(ABC):
+    """How one rule's answers are named and stored in the cache."""
 
+    #: A digest of the judge and the wording.
+    question: str
+
+    def key(self, rendering: Rendering) -> "CacheKey":
+        return CacheKey(self, self.digest(rendering))
+
+    @abstractmethod
+    def digest(self, rendering: Rendering) -> bytes:
+        """Names what the judge is asked about one row."""
+
+    @abstractmethod
+    def packed(self, answer: Answer) -> CachedAnswer: ...
+
+    @abstractmethod
+    def unpacked(self, cached: CachedAnswer) -> Answer | None: ...
+
+
+class CacheKey(NamedTuple):
+    filing: Filing
+    digest: bytes
+
+
+def digest_of(value: object) -> bytes:
+    return hashlib.blake2b(as_text(value).encode(), digest_size=16).digest()
+
+
+class AnswerCache:
     def __init__(self, connection: sqlite3.Connection, now: float) -> None:
         self._connection = connection
         self._now = now
 
-    def get(self, question: str, state: bytes) -> Kept | None:
-        row = self._connection.execute(_GET, (question, state)).fetchone()
-        return None if row is None else Kept(row[0], row[1], bool(row[2]))
+    def get(self, key: CacheKey) -> Answer | None:
+        row = self._connection.execute(_GET, (key.filing.question, key.digest)).fetchone()
+        return key.filing.unpacked(CachedAnswer(*row)) if row else None
 
-    def put(self, state: bytes, answers: Sequence[tuple[str, Kept]]) -> None:
-        """Once it returns, the answers outlast a kill of the process."""
-        rows = [(question, state, *kept, self._now) for question, kept in answers]
+    def put(self, answers: Iterable[tuple[CacheKey, Answer]]) -> None:
+        """Stores answers. Once it returns, they outlast a kill of the process."""
+        rows = [(key.filing.question, key.digest, *key.filing.packed(new), self._now) for key, new in answers]
         with self._connection:
             self._connection.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?, ?, ?)", rows)
 
-    def forget(self, questions: Iterable[str]) -> None:
+    def forget(self, filings: Iterable[Filing]) -> None:
+        questions = [(filing.question,) for filing in filings]
         with self._connection:
-            self._connection.executemany(
-                "DELETE FROM answers WHERE question = ?", ((one,) for one in questions)
-            )
+            self._connection.executemany("DELETE FROM answers WHERE question = ?", questions)
 
 
 @contextmanager
 def open_cache(folder: Path, now: float) -> Iterator[AnswerCache]:
-    """Several runs may share a folder."""
+    """Opens the cache in a folder, and drops its old answers. Several runs may share a folder."""
     path = folder / "answers.db"
     remedy = "Delete it, or name another folder with --cache."
     try:

@@ -1,164 +1,215 @@
-"""Running a development test over a dataset, with no more rows in memory than there are calls in flight."""
+"""Judging a dataset's rows by rules and their chains, with the steps that live traffic takes.
+
+No more rows are in memory than there are calls in flight.
+"""
 
 import asyncio
-import hashlib
-import heapq
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Literal
 
+from rules_engine.judges import kinds
+from rules_engine.judges.calls import MAX_REQUEST_BYTES, ask_together, asks_again, share_calls
+from rules_engine.judges.connection import Connection
 from rules_engine.judges.judge import JudgeError
-from rules_engine.judges.providers import endpoint, open_judge
-from rules_engine.offline.answer_cache import AnswerCache, Kept
-from rules_engine.offline.asking import Asker
-from rules_engine.offline.datasets.dataset import Dataset
-from rules_engine.offline.datasets.row import Row, is_blank
-from rules_engine.rules.questions import Answer, DecisionAnswer, DecisionRequest, Declined, Unreadable
-from rules_engine.rules.sampling import draw
+from rules_engine.offline.answer_cache import AnswerCache, CacheKey, Filing
+from rules_engine.offline.asker import Asker
+from rules_engine.offline.row_subject import RowSubject
+from rules_engine.rules.questions import Answer, Declined, Request, Unreadable
+from rules_engine.rules.render import Rendering
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.verdict import Verdict
 from rules_engine.spans.text import as_text, clean_text
-from rules_engine.suites.criteria import Criterion
-from rules_engine.suites.definition import Definition, Evaluator
-from rules_engine.suites.judging import ChosenJudge
-from rules_engine.suites.report import Judgement, Report, RowCounts, report_of
 
 _EXCERPT_CHARACTERS = 160
-_READINGS = 2
 
 
+@dataclass(frozen=True, slots=True)
+class DatasetRule:
+    revision: Revision
+    connection: Connection
+    #: How its answers are kept between runs. None keeps nothing.
+    filing: Filing | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RowResult:
+    """What became of one rule on one row."""
+
+    status: Literal["scored", "declined", "skipped", "error"]
+    #: What the judge saw, or which variables were blank.
+    rendering: Rendering
+    verdict: Verdict | None = None
+    reason: str = ""
+    from_cache: bool = False
+
+    @property
+    def finding(self) -> bool:
+        return self.verdict.finding if self.verdict else self.status == "declined"
+
+    @property
+    def excerpt(self) -> str:
+        """The start of each value that the judge saw, so that a long one does not crowd out the others."""
+        share = max(_EXCERPT_CHARACTERS // max(len(self.rendering.values), 1), 30)
+        texts = ((name, as_text(value)) for name, value in self.rendering.values.items())
+        whole = " | ".join(f"{name}: {text[:share]}{'…' * (len(text) > share)}" for name, text in texts)
+        return clean_text(" ".join(whole[: 2 * _EXCERPT_CHARACTERS].split()))
+
+
+#: Takes a row's results by rule id. A rule that its chain did not reach has none.
+Recorder = Callable[[RowSubject, Mapping[str, RowResult]], None]
+
+
+@dataclass(frozen=True, slots=True)
+class _Prepared:
+    rule: DatasetRule
+    rendering: Rendering
+    request: Request
+    key: CacheKey | None
+
+    def result(self, answer: Answer, *, from_cache: bool = False) -> RowResult:
+        if isinstance(answer, Declined | Unreadable):
+            status: Literal["declined", "error"] = "declined" if isinstance(answer, Declined) else "error"
+            return RowResult(status, self.rendering, None, answer.reason, from_cache)
+        kind = kinds.kind_of(self.rule.revision, self.rule.connection)
+        verdict = kind.verdict(answer, self.rule.revision, truncated=self.rendering.truncated)
+        return RowResult("scored", self.rendering, verdict, "", from_cache)
+
+
+@dataclass
 class DatasetRun:
-    def __init__(
-        self,
-        test: Definition,
-        chosen: ChosenJudge,
-        dataset: Dataset,
-        environ: Mapping[str, str],
-        retries: int,
-    ) -> None:
-        """For a chosen that has a connection."""
-        assert chosen.connection is not None
-        self.test = test
-        self._choice = chosen
-        self._connection = connection = chosen.connection
-        self._dataset = dataset
-        self._environ = environ
-        self._model = chosen.model(test, environ)
-        judge = (endpoint(connection, environ), self._model, as_text(connection.default_params))
-        #: Each criterion's name in the cache.
-        self.questions = [criterion.fingerprint(*judge) for criterion in test.criteria]
-        self._cutoff, sampled = _sample(dataset.size, test.evaluator)
-        self.tally = RowCounts(rows=dataset.size, sampled=sampled)
-        #: The rows that are done, and those of them that were answered from the cache alone.
-        self.done = self.reused = 0
-        self._variables = test.variables
-        self._judge = open_judge(connection, environ)
-        self._asker = Asker(self._judge, retries)
-        self._in_flight: dict[bytes, asyncio.Event] = {}
+    """One pass over some rows. Filters, sampling, caps and audits play no part."""
+
+    rules: Sequence[DatasetRule]
+    environ: Mapping[str, str]
+    #: Further tries of a call that fails.
+    retries: int = 4
+    #: Calls at once to each connection. None takes the connection's own limit.
+    concurrency: int | None = None
+    #: Whether a shared call that the judge finds bad is made again for each rule.
+    splits_calls: bool = True
+    #: The rows that are done, and those of them that were answered from the cache alone.
+    done: int = field(default=0, init=False)
+    reused: int = field(default=0, init=False)
+    #: None while no call had a known price.
+    cost_usd: float | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        connections = {rule.connection.id: rule.connection for rule in self.rules}
+        self._askers = {
+            connection_id: Asker(connection, self.environ, self.retries, self.concurrency)
+            for connection_id, connection in connections.items()
+        }
+        self._in_flight: dict[CacheKey, asyncio.Event] = {}
+
+    @property
+    def stop_reason(self) -> str:
+        """Why no more rows are begun. Empty until then."""
+        return next((asker.stop_reason for asker in self._askers.values() if asker.stop_reason), "")
 
     def stop(self, reason: str) -> None:
-        self._asker.stop(reason)
+        for asker in self._askers.values():
+            asker.stop(reason)
 
-    async def run(self, cache: AnswerCache, concurrency: int | None, on_row: Callable[[], None]) -> Report:
-        rows = (row for number, row in enumerate(self._dataset.rows()) if _draw(number) <= self._cutoff)
-        count = concurrency or self._connection.max_concurrency
-        workers = [asyncio.create_task(self._work(rows, cache, on_row)) for _ in range(count)]
+    async def judge(
+        self, subjects: Iterable[RowSubject], record: Recorder, cache: AnswerCache | None = None
+    ) -> None:
+        """Records each row as it ends, in no fixed order, and then closes the judges."""
+        shared, count = iter(subjects), sum(asker.concurrency for asker in self._askers.values())
+        workers = [asyncio.create_task(self._work(shared, record, cache)) for _ in range(count)]
         try:
             await asyncio.gather(*workers)
         finally:
             for worker in workers:
                 worker.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
-            await self._judge.close()
-        if unreached := max(0, self.tally.sampled - self.done):
-            self.tally.failed += unreached
-            reason = self._asker.stop_reason or "the file changed while it was read"
-            self.tally.reasons["failed"] = f"{reason.rstrip('.')}."
-        return report_of(self.test, self.tally, self._choice, self._environ)
+            for asker in self._askers.values():
+                await asker.close()
 
-    async def _work(self, rows: Iterator[Row], cache: AnswerCache, on_row: Callable[[], None]) -> None:
-        while not self._asker.stop_reason and (row := next(rows, None)):
-            state = self._state(row)
-            digest = hashlib.blake2b(as_text(sorted(state.items())).encode(), digest_size=16).digest()
-            while twin := self._in_flight.get(digest):  # Equal rows are paid for once.
-                await twin.wait()
-            self._in_flight[digest] = asyncio.Event()
-            try:
-                judgements = await self._judge_row(state, digest, cache)
-            finally:
-                self._in_flight.pop(digest).set()
-            self.tally.add(self.test, row.place, judgements, _excerpt(state))
+    async def _work(
+        self, subjects: Iterator[RowSubject], record: Recorder, cache: AnswerCache | None
+    ) -> None:
+        while not self.stop_reason and (subject := next(subjects, None)):
+            results: dict[str, RowResult] = {}
+            while due := [rule for rule in self.rules if _is_due(rule.revision, results)]:
+                results |= await self._judge_stage(due, subject, cache)
+            answered = [result for result in results.values() if result.status != "skipped"]
+            self.reused += bool(answered) and all(result.from_cache for result in answered)
             self.done += 1
-            on_row()
+            record(subject, results)
             await asyncio.sleep(0)  # Rows from the cache never wait, and would keep signals unheard.
 
-    def _state(self, row: Row) -> dict[str, Any]:
-        if not self._variables:
-            return dict(row.values)
-        return {name: value for name in self._variables if (value := row.value(name)) is not None}
+    async def _judge_stage(
+        self, rules: Sequence[DatasetRule], subject: RowSubject, cache: AnswerCache | None
+    ) -> dict[str, RowResult]:
+        steps = {rule.revision.rule.id: self._prepare(rule, subject) for rule in rules}
+        results = {rule_id: step for rule_id, step in steps.items() if isinstance(step, RowResult)}
+        waiting = {rule_id: step for rule_id, step in steps.items() if isinstance(step, _Prepared)}
+        async with self._alone({step.key for step in waiting.values() if step.key}):
+            for rule_id, step in list(waiting.items()):
+                if cache and step.key and (answer := cache.get(step.key)):
+                    results[rule_id] = waiting.pop(rule_id).result(answer, from_cache=True)
+            requests = {rule_id: (step.rule.connection.id, step.request) for rule_id, step in waiting.items()}
+            for call in share_calls(requests):
+                results |= await self._ask({rule_id: waiting[rule_id] for rule_id in call}, cache)
+        return results
 
-    async def _judge_row(self, state: dict[str, Any], digest: bytes, cache: AnswerCache) -> list[Judgement]:
-        criteria = self.test.criteria
-        found: dict[int, Judgement] = {}
-        for position, criterion in enumerate(criteria):
-            if missing := criterion.prompt.missing(state):
-                found[position] = Judgement("skipped", reason=f"No value for {', '.join(missing)}")
-            elif not self._variables and all(map(is_blank, state.values())):
-                found[position] = Judgement("skipped", reason="The row is blank")
-            elif kept := cache.get(self.questions[position], digest):
-                found[position] = _as_judgement(kept)
-        asked = [position for position in range(len(criteria)) if position not in found]
-        self.reused += not asked and any(one.fate != "skipped" for one in found.values())
-        for _ in range(_READINGS):
-            if not asked:
-                break
-            try:
-                answers = dict(zip(asked, await self._ask(state, [criteria[n] for n in asked]), strict=True))
-            except JudgeError as error:
-                found |= dict.fromkeys(asked, Judgement("failed", reason=str(error)))
-                break
-            keep = {n: kept for n, answer in answers.items() if (kept := _as_kept(criteria[n], answer))}
-            cache.put(digest, [(self.questions[n], kept) for n, kept in keep.items()])
-            found |= {n: _as_judgement(kept) for n, kept in keep.items()}
-            unread = {n: one.reason for n, one in answers.items() if isinstance(one, Unreadable)}
-            found |= {n: Judgement("failed", reason=reason) for n, reason in unread.items()}
-            asked = list(unread)
-        return [found[position] for position in range(len(criteria))]
+    def _prepare(self, rule: DatasetRule, subject: RowSubject) -> _Prepared | RowResult:
+        try:
+            rendering = kinds.prepare(rule.revision, subject, rule.connection, self.environ)
+            size = rendering.request.size if rendering.request else 0
+        except (TypeError, ValueError, RecursionError) as error:
+            return RowResult("error", Rendering({}, {}), reason=f"The row could not be read ({error})")
+        if rendering.request is None:
+            return RowResult("skipped", rendering, reason=f"No value for {', '.join(rendering.missing)}")
+        if size > MAX_REQUEST_BYTES:
+            reason = f"The text for the judge is larger than {MAX_REQUEST_BYTES >> 20} MiB"
+            return RowResult("skipped", rendering, reason=reason)
+        key = rule.filing.key(rendering) if rule.filing else None
+        return _Prepared(rule, rendering, rendering.request, key)
 
-    async def _ask(self, state: dict[str, Any], criteria: Sequence[Criterion]) -> Sequence[Answer]:
-        questions = tuple(one.decision.question(one.prompt.question(state)[0]) for one in criteria)
-        reply = await self._asker.ask(DecisionRequest(self._model, state, questions))
-        self.tally.spend(reply.usage.cost_usd)
-        return reply.answers
+    @asynccontextmanager
+    async def _alone(self, keys: Collection[CacheKey]) -> AsyncIterator[None]:
+        """Waits for any row that asks the same, so that equal rows are paid for once."""
+        while twin := next(filter(None, map(self._in_flight.get, keys)), None):
+            await twin.wait()
+        ended = asyncio.Event()
+        self._in_flight |= dict.fromkeys(keys, ended)
+        try:
+            yield
+        finally:
+            for key in keys:
+                del self._in_flight[key]
+            ended.set()
 
-
-def _draw(number: int) -> float:
-    """By position, so that the same cases are judged when a new release has answered them anew."""
-    return draw(str(number), "row")
-
-
-def _sample(size: int, evaluator: Evaluator) -> tuple[float, int]:
-    """The highest draw that is sampled, and how many are. A limit takes the lowest draws."""
-
-    def draws() -> Iterator[float]:
-        return (drawn for drawn in map(_draw, range(size)) if drawn < evaluator.fraction)
-
-    count = sum(1 for _ in draws())
-    if evaluator.limit is None or count <= evaluator.limit:
-        return max(draws(), default=-1.0), count
-    return max(heapq.nsmallest(evaluator.limit, draws()), default=-1.0), evaluator.limit
-
-
-def _as_kept(criterion: Criterion, answer: Answer) -> Kept | None:
-    if isinstance(answer, DecisionAnswer):
-        return Kept(round(criterion.lowest + float(answer.value), 10), "", answer.truncated)
-    return Kept(None, answer.reason, False) if isinstance(answer, Declined) else None
+    async def _ask(
+        self, call: Mapping[str, _Prepared], cache: AnswerCache | None, *, was_unreadable: bool = False
+    ) -> dict[str, RowResult]:
+        asker = self._askers[next(iter(call.values())).rule.connection.id]
+        requests = [step.request for step in call.values()]
+        attempts = await ask_together(asker.ask, requests, split=self.splits_calls)
+        results, again, answers = {}, {}, []
+        for (rule_id, step), attempt in zip(call.items(), attempts, strict=True):
+            if isinstance(attempt, JudgeError):
+                results[rule_id] = RowResult("error", step.rendering, reason=str(attempt))
+                continue
+            answer, usage = attempt
+            if usage.cost_usd is not None:
+                self.cost_usd = (self.cost_usd or 0.0) + usage.cost_usd
+            results[rule_id] = step.result(answer)
+            if asks_again(answer, was_unreadable=was_unreadable):
+                again[rule_id] = step
+            elif step.key and not isinstance(answer, Unreadable):
+                answers.append((step.key, answer))
+        if cache:
+            cache.put(answers)
+        return results | (await self._ask(again, cache, was_unreadable=True) if again else {})
 
 
-def _as_judgement(kept: Kept) -> Judgement:
-    return Judgement("declined" if kept.answer is None else "judged", *kept)
-
-
-def _excerpt(state: Mapping[str, Any]) -> str:
-    """The start of each value, so that a long first column does not crowd out the others."""
-    share = max(_EXCERPT_CHARACTERS // max(len(state), 1), 30)
-    texts = ((name, as_text(value)) for name, value in state.items())
-    whole = " | ".join(f"{name}: {text[:share]}{'…' * (len(text) > share)}" for name, text in texts)
-    return clean_text(" ".join(whole[: 2 * _EXCERPT_CHARACTERS].split()))
+def _is_due(revision: Revision, results: Mapping[str, RowResult]) -> bool:
+    """Whether a rule is next in its chain: it has not judged the row, and each parent has a finding."""
+    rule = revision.rule
+    return rule.id not in results and all(
+        parent in results and results[parent].finding for parent in rule.parents
+    )

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from rules_engine.errors import Invalid
+from rules_engine.schemas.reports import Report
 from rules_engine.spans.text import clean_text
 from rules_engine.suites.definition import Definition, is_jev_test, mode_of, parse_test
 from rules_engine.suites.fields import Fields
-from rules_engine.suites.report import Report
 
 MAX_BYTES = 10_000_000
 

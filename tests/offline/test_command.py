@@ -49,7 +49,7 @@ def project(tmp_path, monkeypatch, capsys, judge):
     judge.decide = as_told
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("os.environ", clean_environ(TYPESAFE_API_KEY="sk-test", TYPESAFE_BASE_URL=judge.url))
-    monkeypatch.setattr("rules_engine.offline.asking.retry_delay", lambda failed, hint: 0)
+    monkeypatch.setattr("rules_engine.offline.asker.retry_delay", lambda failed, hint: 0)
     return Project(monkeypatch, capsys)
 
 

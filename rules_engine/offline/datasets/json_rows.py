@@ -78,7 +78,7 @@ class _Stream:
 
 
 def json_rows(file: TextIO, *, lines: bool) -> Iterator[Row]:
-    """`lines` says that the file is named as JSON Lines, in which one object alone is a row for certain."""
+    """The rows of a file. `lines` says that it is named as JSON Lines, so that a lone object is a row."""
     stream = _Stream(file)
     rows = _listed(stream) if stream.take("[") else _line_by_line(stream, lines)
     # With one column, a blank is a missing value, which counts against a test's coverage.

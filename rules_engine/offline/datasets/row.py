@@ -60,7 +60,7 @@ def _matches(values: Mapping[str, Any], variable: str) -> Iterator[Any]:
 
 
 def _opened(value: Any) -> Any:
-    """A table holds a nested value as JSON text."""
+    """The structure in a JSON text, which is how a table holds a nested value."""
     try:
         return orjson.loads(value) if isinstance(value, str) else value
     except orjson.JSONDecodeError:
@@ -73,5 +73,5 @@ def is_blank(value: Any) -> bool:
 
 @lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
-    """So that `{{model_output}}` finds the column "Model Output"."""
+    """A name in lower case with underscores, so that `{{model_output}}` finds the column "Model Output"."""
     return re.sub(r"[\W_]+", "_", normalize("NFKC", name).casefold()).strip("_") or name

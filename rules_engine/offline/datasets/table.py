@@ -34,10 +34,10 @@ class Layout:
 def find_layout(
     file: TextIO, usual: str, variables: Collection[str], header_line: int | None
 ) -> Layout | None:
-    """None for a file with no text. `usual` is the separator that the file's name suggests."""
+    """Finds the separator and the header, or None in an empty file. The file's name suggests `usual`."""
     stated = _STATED_SEPARATOR.fullmatch(file.readline(20))
     after = header_line - 1 if header_line else int(stated is not None)
-    heads = {one: _head(file, one, after) for one in (stated[1] if stated else usual + _SEPARATORS)}
+    heads = {sign: _head(file, sign, after) for sign in (stated[1] if stated else usual + _SEPARATORS)}
     separator = max(heads, key=lambda each: (_most_named(heads[each], variables), _fit(heads[each])))
     if not (head := heads[separator]):
         return None
@@ -50,7 +50,7 @@ def find_layout(
 
 
 def table_rows(file: TextIO, layout: Layout) -> Iterator[Row]:
-    """A first column with no name is an index, and is left out. So is a header that is repeated."""
+    """The rows below the header. A first column with no name (an index) and repeated headers are left out."""
     columns = layout.columns
     unnamed = [position for position, name in enumerate(columns) if position and not name]
     records = _records(file, layout.separator, layout.header_line, strict=True, blanks=len(columns) == 1)

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from rules_engine.suites.report import Report, rows_of
+from rules_engine.schemas.reports import Report, rows_of
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _ELEMENTS = {"failing": "failure", "error": "error", "skipped": "skipped"}
 
 
 def report_lines(report: Report) -> Iterator[str]:
-    """All but its name, status and warnings."""
+    """A report in words: all but its name, status and warnings."""
     yield report.status_message
     if not report.sampled or report.judge is None:
         return
@@ -37,7 +37,7 @@ def report_lines(report: Report) -> Iterator[str]:
 
 
 def junit(reports: Sequence[Report], suite: str) -> bytes:
-    """One test case for each test."""
+    """JUnit XML, with one test case for each test."""
     totals = {
         attribute: str(sum(report.status == status for report in reports))
         for attribute, status in (("failures", "failing"), ("errors", "error"), ("skipped", "skipped"))
@@ -46,7 +46,7 @@ def junit(reports: Sequence[Report], suite: str) -> bytes:
     parent = SubElement(root, "testsuite", totals, name=suite)
     for report in reports:
         case = SubElement(parent, "testcase", name=report.name, classname=suite)
-        text = "\n".join([*report_lines(report), *(f"Warning: {one}" for one in report.warnings)])
+        text = "\n".join([*report_lines(report), *(f"Warning: {warning}" for warning in report.warnings)])
         if report.status in _ELEMENTS:
             SubElement(case, _ELEMENTS[report.status], message=report.status_message).text = text
         else:
@@ -59,9 +59,9 @@ def junit(reports: Sequence[Report], suite: str) -> bytes:
 def _measured(report: Report, name: str) -> str:
     bounds = report.intervals[name]
     needs = "".join(
-        f"  needs {one.operator} {one.value:g}: {'met' if one.holds else 'NOT MET'}"
-        for one in report.thresholds
-        if one.measurement == name
+        f"  needs {needed.operator} {needed.value:g}: {'met' if needed.holds else 'NOT MET'}"
+        for needed in report.thresholds
+        if needed.measurement == name
     )
     interval = f"95% interval {bounds.low:.3f} to {bounds.high:.3f}"
     return f"{name:<19}{report.measurements[name]:.3f}  {interval}{needs}"

@@ -2,11 +2,14 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
-from rules_engine.judges.judge import BadRequest, ConnectionDown, Judge, JudgeError, Reply, TryLater
-from rules_engine.pipeline.outcome import retry_delay
-from rules_engine.rules.questions import DecisionRequest
+from rules_engine.judges.calls import retry_delay
+from rules_engine.judges.connection import Connection
+from rules_engine.judges.judge import BadRequest, ConnectionDown, JudgeError, Reply, TryLater
+from rules_engine.judges.providers import open_judge
+from rules_engine.rules.questions import Request
 
 LONGEST_WAIT_SECONDS = 120.0
 #: With no reply in between, this many requests that fail for good show that the judge is down.
@@ -14,12 +17,16 @@ FAILURES_BEFORE_STOP = 10
 
 
 class Asker:
-    """Calls share the waits that the judge asks for."""
+    """Makes one connection's calls. They share its limit, and the waits that its judge asks for."""
 
-    def __init__(self, judge: Judge, retries: int) -> None:
+    def __init__(
+        self, connection: Connection, environ: Mapping[str, str], retries: int, concurrency: int | None
+    ) -> None:
         #: Why no more calls are made. Empty until then.
         self.stop_reason = ""
-        self._judge = judge
+        self.concurrency = concurrency or connection.max_concurrency
+        self._slots = asyncio.Semaphore(self.concurrency)
+        self._judge = open_judge(connection, environ)
         self._retries = retries
         self._stopped = asyncio.Event()
         self._wait_until = 0.0
@@ -27,12 +34,19 @@ class Asker:
         self._failures = 0
 
     def stop(self, reason: str) -> None:
-        """Calls that are under way are finished, since they are paid for."""
+        """Makes no more calls. Those that are under way are finished, since they are paid for."""
         self.stop_reason = self.stop_reason or reason
         self._stopped.set()
 
-    async def ask(self, request: DecisionRequest) -> Reply:
-        """Raises `JudgeError` once it gives up."""
+    async def ask(self, request: Request) -> Reply:
+        """The judge's reply, after any retries. Raises `JudgeError` once it gives up."""
+        async with self._slots:
+            return await self._with_retries(request)
+
+    async def close(self) -> None:
+        await self._judge.close()
+
+    async def _with_retries(self, request: Request) -> Reply:
         failed, due, replies = 0, 0.0, self._replies
         while await self._wait(due):
             try:

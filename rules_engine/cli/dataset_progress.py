@@ -1,0 +1,104 @@
+"""Seeing runs on a dataset through in a terminal: the cache, progress, interrupts and report files."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import typer
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from rules_engine.cli.run_tests import DatasetOptions
+from rules_engine.cli.terminal import err, plain, tell
+from rules_engine.errors import Invalid
+from rules_engine.offline.answer_cache import AnswerCache, open_cache
+from rules_engine.offline.dataset_run import DatasetRun
+from rules_engine.schemas.reports import rows_of
+
+_LOG_EVERY_SECONDS = 5.0
+#: How long calls under way may go on after an interrupt.
+_GRACE_SECONDS = 5.0
+
+_Report = TypeVar("_Report", covariant=True)
+
+
+class ReportingRun(Protocol[_Report]):
+    name: str
+    #: How many rows it judges.
+    size: int
+    engine: DatasetRun
+
+    async def report(self, cache: AnswerCache | None, on_row: Callable[[], None]) -> _Report: ...
+
+
+async def run_in_turn(runs: Sequence[ReportingRun[_Report]], options: DatasetOptions) -> list[_Report]:
+    """The report of each run. A first signal lets the calls under way finish, and a second does not."""
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+    signals: list[int] = []
+
+    def interrupt(number: int) -> None:
+        loop.call_later(0 if signals else _GRACE_SECONDS, task.cancel)
+        signals.append(number)
+        for run in runs:
+            run.engine.stop("the run was interrupted")
+
+    reports = []
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            before = signal.signal(number, lambda heard, _frame: loop.call_soon_threadsafe(interrupt, heard))
+            stack.callback(signal.signal, number, before)
+        cache = stack.enter_context(open_cache(options.cache, time.time()))
+        if options.fresh:
+            cache.forget(rule.filing for run in runs for rule in run.engine.rules if rule.filing)
+        for run in runs:
+            try:
+                with _progress(run) as on_row:
+                    reports.append(await run.report(cache, on_row))
+            except asyncio.CancelledError:
+                if not signals:
+                    raise
+            if signals:
+                again = "run the command again, without --fresh, to go on"
+                tell(f"Interrupted. The verdicts so far are kept: {again}.")
+                raise typer.Exit(128 + signals[0])
+    return reports
+
+
+@contextmanager
+def _progress(run: ReportingRun[object]) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal, and a line now and then in a log."""
+    due = time.monotonic() + _LOG_EVERY_SECONDS
+
+    def log() -> None:
+        reused = f", {run.engine.reused:,} from the cache" if run.engine.reused else ""
+        tell(f"{run.name}: {run.engine.done:,} of {rows_of(run.size)}{reused}")
+
+    def log_if_due() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + _LOG_EVERY_SECONDS
+            log()
+
+    if err.is_terminal:
+        columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+        with Progress(*columns, TimeRemainingColumn(), console=err, transient=True) as bar:
+            task = bar.add_task(plain(run.name[:40]).plain, total=run.size)
+            yield lambda: bar.update(task, completed=run.engine.done)
+    else:
+        yield log_if_due
+    log()
+
+
+def write_report(flag: str, path: Path, content: bytes, inputs: Sequence[Path] = ()) -> None:
+    """Writes the file that a flag names, unless it is one of the inputs."""
+    if path.resolve() in map(Path.resolve, inputs):
+        raise Invalid(flag, f"{path} is an input", "Name another file.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise Invalid(flag, f"{path} cannot be written: {error.strerror}") from None

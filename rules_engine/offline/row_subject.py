@@ -1,0 +1,39 @@
+"""A dataset's row as the subject of rules, in the place of a span."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import orjson
+
+from rules_engine.offline.datasets.row import Row
+from rules_engine.rules.variables import Source, Subject
+from rules_engine.spans.conversation import Conversation
+from rules_engine.spans.text import as_text
+
+
+@dataclass(frozen=True, slots=True)
+class RowSubject(Subject):
+    """Each variable is the column of its name. There is no conversation, and there are no spans."""
+
+    row: Row
+
+    @classmethod
+    def of(cls, row: Row) -> Self:
+        return cls(Conversation(), (), Row(row.place, _sendable(row.values)))
+
+    def read(self, sources: Mapping[str, Source]) -> dict[str, Any]:
+        return {name: value for name in sources if (value := self.row.value(name)) is not None}
+
+    def why_missing(self, source: Source) -> str:
+        return "its column is blank"
+
+
+def _sendable(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The values, with lone surrogates replaced and integers past 64 bits as text, as a span's are."""
+    try:
+        orjson.dumps(values)
+    except TypeError:
+        return dict(json.loads(as_text(values), parse_int=lambda text: text if text[18:] else int(text)))
+    return values
