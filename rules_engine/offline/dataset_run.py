@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
 
 from rules_engine.judges import kinds
 from rules_engine.judges.calls import MAX_REQUEST_BYTES, ask_together, asks_again, share_calls
@@ -15,10 +15,10 @@ from rules_engine.judges.connection import Connection
 from rules_engine.judges.judge import JudgeError
 from rules_engine.offline.answer_cache import AnswerCache, CacheKey, Filing
 from rules_engine.offline.asker import Asker
-from rules_engine.offline.row_subject import RowSubject
 from rules_engine.rules.questions import Answer, Declined, Request, Unreadable
 from rules_engine.rules.render import Rendering
 from rules_engine.rules.rule import Revision
+from rules_engine.rules.variables import Subject
 from rules_engine.rules.verdict import Verdict
 from rules_engine.spans.text import as_text, clean_text
 
@@ -57,8 +57,9 @@ class RowResult:
         return clean_text(" ".join(whole[: 2 * _EXCERPT_CHARACTERS].split()))
 
 
+_Subject = TypeVar("_Subject", bound=Subject)
 #: Takes a row's results by rule id. A rule that its chain did not reach has none.
-Recorder = Callable[[RowSubject, Mapping[str, RowResult]], None]
+Recorder = Callable[[_Subject, Mapping[str, RowResult]], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +114,7 @@ class DatasetRun:
             asker.stop(reason)
 
     async def judge(
-        self, subjects: Iterable[RowSubject], record: Recorder, cache: AnswerCache | None = None
+        self, subjects: Iterable[_Subject], record: Recorder[_Subject], cache: AnswerCache | None = None
     ) -> None:
         """Records each row as it ends, in no fixed order, and then closes the judges."""
         shared, count = iter(subjects), sum(asker.concurrency for asker in self._askers.values())
@@ -128,7 +129,7 @@ class DatasetRun:
                 await asker.close()
 
     async def _work(
-        self, subjects: Iterator[RowSubject], record: Recorder, cache: AnswerCache | None
+        self, subjects: Iterator[_Subject], record: Recorder[_Subject], cache: AnswerCache | None
     ) -> None:
         while not self.stop_reason and (subject := next(subjects, None)):
             results: dict[str, RowResult] = {}
@@ -141,7 +142,7 @@ class DatasetRun:
             await asyncio.sleep(0)  # Rows from the cache never wait, and would keep signals unheard.
 
     async def _judge_stage(
-        self, rules: Sequence[DatasetRule], subject: RowSubject, cache: AnswerCache | None
+        self, rules: Sequence[DatasetRule], subject: Subject, cache: AnswerCache | None
     ) -> dict[str, RowResult]:
         steps = {rule.revision.rule.id: self._prepare(rule, subject) for rule in rules}
         results = {rule_id: step for rule_id, step in steps.items() if isinstance(step, RowResult)}
@@ -155,7 +156,7 @@ class DatasetRun:
                 results |= await self._ask({rule_id: waiting[rule_id] for rule_id in call}, cache)
         return results
 
-    def _prepare(self, rule: DatasetRule, subject: RowSubject) -> _Prepared | RowResult:
+    def _prepare(self, rule: DatasetRule, subject: Subject) -> _Prepared | RowResult:
         try:
             rendering = kinds.prepare(rule.revision, subject, rule.connection, self.environ)
             size = rendering.request.size if rendering.request else 0

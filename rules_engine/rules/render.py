@@ -31,11 +31,10 @@ class Rendering:
 def read_variables(revision: Revision, wording: Prompt, subject: Subject) -> Rendering:
     """The values that a wording and the template's state need, and which are missing. It has no request."""
     shared = revision.template.state
-    names = dict.fromkeys((*shared, *wording.variables))
-    resolved = ((name, revision.sources[name].value(subject)) for name in names)
-    values = {name: value for name, value in resolved if value is not None}
+    sources = {name: revision.sources[name] for name in (*shared, *wording.variables)}
+    values = subject.read(sources)
     missing = wording.missing(values) + [name for name in shared if shared[name] and name not in values]
-    return Rendering(values, {name: revision.sources[name].why_missing(subject) for name in missing})
+    return Rendering(values, {name: subject.why_missing(sources[name]) for name in missing})
 
 
 def render(revision: Revision, subject: Subject, *, decision: bool, default_model: str) -> Rendering:  # moved

@@ -29,6 +29,14 @@ class Subject:
     conversation: Conversation
     spans: Sequence[Span]
 
+    def read(self, sources: Mapping[str, "Source"]) -> dict[str, Any]:
+        """The value of each variable that is not blank. A dataset's row finds them in its columns instead."""
+        found = ((name, source.value(self)) for name, source in sources.items())
+        return {name: value for name, value in found if value is not None}
+
+    def why_missing(self, source: "Source") -> str:
+        return source.why_missing(self)
+
 
 @dataclass(frozen=True, slots=True)
 class Source:

@@ -10,6 +10,7 @@ import pytest
 
 from rules_engine.cli.main import main
 from tests.fakes import faults
+from tests.releases import RELEASES, unpack
 from tests.servers import SECRET_KEY, clean_environ, eventually, spanjudge
 from tests.suites.documents import as_told, document
 
@@ -157,6 +158,34 @@ def test_a_run_resumes_without_paying_twice(project, judge, how, code, repeated)
 
     assert project.result()["judged"] == 60
     assert 60 <= len(judge.requests) <= 60 + repeated
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_release_sends_and_prints_the_same_and_its_cache_still_serves(project, judge, tmp_path, release):
+    scale = {"criteria": "Rude?", "kind": "score", "rangeMin": 2, "rangeMax": 5, "threshold": 3}
+    project.tests(document("Kind?", scale), document("Is {{reply}} kind?", "Is {{more.n}} odd?"))
+    rows = [{"reply": "p=0.2 at=1.7", "more": {"n": 1}, "none": None}, {"reply": "refuse", "more": ""}]
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, [*rows, {"reply": " "}])))
+    environ = clean_environ(TYPESAFE_API_KEY="sk-test", TYPESAFE_BASE_URL=judge.url)
+    environ["PYTHONPATH"] = str(unpack(release, tmp_path / "release"))
+    flags = ("--json", "--concurrency", "1")
+    command = [sys.executable, "-m", "rules_engine", *project.arguments, *flags]
+    released = subprocess.run(command, env=environ, capture_output=True, text=True)
+    sent = [json.dumps(call.body) for call in judge.requests]
+    judge.requests.clear()
+
+    assert project.run(*flags, "--cache", "other") == released.returncode == 1
+    assert ([json.dumps(call.body) for call in judge.requests], project.out) == (sent, released.stdout)
+
+    project.run(*flags)
+    unpaid = [report | {"costUsd": None} for report in json.loads(released.stdout)["tests"]]
+    assert (len(judge.requests), json.loads(project.out)["tests"]) == (len(sent), unpaid)
+
+
+def test_text_and_numbers_that_json_libraries_refuse_are_judged(project):
+    Path("rows.jsonl").write_text('{"reply": "half \\ud83d", "order": 123456789012345678901234567890}')
+
+    assert project.result()["judged"] == 1
 
 
 def test_retries_wait_as_long_as_the_judge_asks(project, judge):
