@@ -11,6 +11,7 @@ from rules_engine.api import (
     configuration,
     connections,
     evaluations,
+    labels,
     metrics,
     otlp_http,
     rules,
@@ -39,6 +40,7 @@ _ROUTERS = (
     traces.router,
     backfills.router,
     suites.router,
+    labels.router,
     trust.router,
     configuration.router,
 )

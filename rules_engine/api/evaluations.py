@@ -9,8 +9,6 @@ from rules_engine.insights import evaluations, verdicts
 from rules_engine.insights.evaluations import EvaluationSearch
 from rules_engine.schemas.base import Page, Paged, epoch
 from rules_engine.schemas.evaluations import EvaluationOut, Status, VerdictOut
-from rules_engine.schemas.evaluations import TargetOut as TargetOut  # moved
-from rules_engine.schemas.evaluations import target_fields as target_fields  # moved
 from rules_engine.web.parameters import App, FiltersQuery, SpanIdQuery, TraceIdQuery, paging, query_filters
 
 router = APIRouter(tags=["Evaluations"])

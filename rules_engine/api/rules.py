@@ -6,8 +6,7 @@ from fastapi import APIRouter, Query
 
 from rules_engine.config import rules
 from rules_engine.schemas.base import Listed
-from rules_engine.schemas.rules import JoinedRuleOut, NewRule, RuleOut
-from rules_engine.schemas.rules import RuleChange as RuleChange  # moved
+from rules_engine.schemas.rules import JoinedRuleOut, NewRule, RuleChange, RuleOut
 from rules_engine.web.parameters import App, ViaOodle
 
 router = APIRouter(prefix="/evaluation-rules", tags=["Rules"])

@@ -5,13 +5,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from rules_engine.api.trials import PreviewRequest, draft_revision
 from rules_engine.insights import diagnostics, stats
 from rules_engine.insights.forecast import forecast
+from rules_engine.insights.trials import draft_revision
 from rules_engine.schemas.base import Listed
 from rules_engine.schemas.diagnostics import Diagnostic
 from rules_engine.schemas.forecasts import Forecast
 from rules_engine.schemas.stats import Stats
+from rules_engine.schemas.trials import PreviewRequest
 from rules_engine.web.parameters import App, FiltersQuery, query_filters
 
 router = APIRouter(tags=["Rules"])

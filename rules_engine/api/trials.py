@@ -3,15 +3,15 @@
 from fastapi import APIRouter
 
 from rules_engine.insights import trials
-from rules_engine.insights.trials import draft_revision as draft_revision  # moved
+from rules_engine.insights.trials import draft_revision
 from rules_engine.schemas.trials import (
     PreviewOut,
+    PreviewRequest,
     TestRun,
     TestRunOut,
     Validation,
     ValidationOut,
 )
-from rules_engine.schemas.trials import PreviewRequest as PreviewRequest  # moved
 from rules_engine.web.parameters import App
 
 router = APIRouter(tags=["Trying out"])

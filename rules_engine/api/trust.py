@@ -4,7 +4,6 @@ from datetime import datetime
 
 from fastapi import APIRouter
 
-from rules_engine.api import labels
 from rules_engine.errors import NotFound
 from rules_engine.schemas.base import epoch
 from rules_engine.schemas.calibrations import AppliedOut, Calibrate, CalibrationOut
@@ -12,10 +11,10 @@ from rules_engine.schemas.estimates import AgreementOut, EstimateOut
 from rules_engine.trust import calibration, drift, estimates
 from rules_engine.web.parameters import App
 
-_of_rule = APIRouter(prefix="/evaluation-rules/{rule_id}", tags=["Trust"])
+router = APIRouter(prefix="/evaluation-rules/{rule_id}", tags=["Trust"])
 
 
-@_of_rule.post("/calibrate")
+@router.post("/calibrate")
 async def calibrate_rule(app: App, rule_id: str, body: Calibrate) -> CalibrationOut:
     """The loosest gate under which the rule's own sure verdicts are wrong at most `targetError` of the time.
 
@@ -25,7 +24,7 @@ async def calibrate_rule(app: App, rule_id: str, body: Calibrate) -> Calibration
     return await calibration.calibrate_rule(app, rule_id, body)
 
 
-@_of_rule.get("/calibration")
+@router.get("/calibration")
 async def get_calibration(app: App, rule_id: str) -> AppliedOut:
     """The calibration that was last applied, and whether it still holds."""
     if (applied := await drift.applied_calibration(app, rule_id)) is None:
@@ -33,13 +32,13 @@ async def get_calibration(app: App, rule_id: str) -> AppliedOut:
     return applied
 
 
-@_of_rule.delete("/calibration", status_code=204)
+@router.delete("/calibration", status_code=204)
 async def delete_calibration(app: App, rule_id: str) -> None:
     """Ends its watch and its warnings. The gate stays as it is."""
     await calibration.forget_calibration(app, rule_id)
 
 
-@_of_rule.get("/estimate")
+@router.get("/estimate")
 async def estimate_rule(
     app: App, rule_id: str, start: datetime | None = None, end: datetime | None = None
 ) -> EstimateOut:
@@ -50,12 +49,7 @@ async def estimate_rule(
     return await estimates.estimate_rule(app, rule_id, epoch(start), epoch(end))
 
 
-@_of_rule.get("/agreement")
+@router.get("/agreement")
 async def rule_agreement(app: App, rule_id: str) -> AgreementOut:
     """How the judge's answers to the present question compare with the labels."""
     return await estimates.rule_agreement(app, rule_id)
-
-
-router = APIRouter()  # moved: api/app.py registers labels.router itself
-router.include_router(labels.router)
-router.include_router(_of_rule)

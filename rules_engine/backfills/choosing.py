@@ -37,7 +37,7 @@ class ChosenTarget:
     target: Target
     started_at: float
     round: int = 0
-    #: The evaluation that failed or was skipped, if there is stored.
+    #: The evaluation that failed or was skipped, if there is one.
     again: Evaluation | None = None
     #: The rule's counts that already have this target, and about when.
     counted_as: tuple[str, ...] = ()
@@ -51,7 +51,7 @@ class Selection:
     """What a page of spans gives a backfill to judge."""
 
     chosen: list[ChosenTarget] = field(default_factory=list)
-    #: By rule: the targets that match, and those of the sampled ones that have a verdict or await stored.
+    #: By rule: the targets that match, and those of the sampled ones that have a verdict or await one.
     matched: Counter[str] = field(default_factory=Counter)
     already_judged: Counter[str] = field(default_factory=Counter)
 
@@ -118,7 +118,7 @@ class _Chooser:
     def whole_matches(
         self, revisions: Sequence[Revision], page: Sequence[tuple[SpanRef, StoredSpan]]
     ) -> Iterator[list[_Match]]:
-        """The matches of traces or sessions, one target at a time, because each may have thousands of spans."""
+        """The matches of traces or sessions, one target at a time: each may have thousands of spans."""
         targets = {ref: target for ref, stored in page if (target := target_of(revisions[0], stored.span))}
         keys = {target.session_id or target.trace_id for target in targets.values()}
         firsts = backfills.first_span_ids(self._tx, revisions[0].rule.scope, keys, self._config.start)
@@ -134,7 +134,7 @@ class _Chooser:
                 yield [_Match(revision, latest, ref.started_at, stored) for revision in taking]
 
     def offer(self, matches: Sequence[_Match]) -> None:
-        """Counts the matches, and chooses those of the sample that neither have a verdict nor await stored."""
+        """Counts the matches, and chooses those of the sample that neither have a verdict nor await one."""
         keys = {match.target.key for match in matches}
         rows: dict[str, dict[str, Evaluation]] = defaultdict(dict)
         for row in sorted(evaluations.of_targets(self._tx, keys), key=lambda row: row.round):
@@ -143,7 +143,8 @@ class _Chooser:
         for match in matches:
             rule, key = match.revision.rule, match.target.key
             by_rule = rows[key]
-            if not all(_has_finding(by_rule.get(parent)) for parent in rule.parents):
+            findings = {rule_id for rule_id, row in by_rule.items() if row.finding and row.origin != "audit"}
+            if not findings.issuperset(rule.parents):
                 continue
             self.selection.matched[rule.id] += 1
             if draw(key, match.revision.salt) >= self._config.sample_rate:
@@ -199,7 +200,3 @@ class _Chooser:
 
 def _again(revision: Revision, match: _Match, row: Evaluation) -> ChosenTarget:
     return ChosenTarget(revision, match.target, match.started_at, row.round, row, TAKEN, row.counted_at)
-
-
-def _has_finding(row: Evaluation | None) -> bool:
-    return row is not None and row.finding and row.origin != "audit"

@@ -10,7 +10,7 @@ from statistics import fmean
 from rules_engine.backfills.choosing import ChosenTarget, choose_targets, followers
 from rules_engine.backfills.runs import check_config
 from rules_engine.backfills.twins import call_shares
-from rules_engine.insights.costs import Workload, likely_cost
+from rules_engine.insights.costs import Workload, likely_cost, times
 from rules_engine.judges.calls import share_calls
 from rules_engine.judges.kinds import prepare
 from rules_engine.pipeline.loading import load_target
@@ -73,20 +73,20 @@ async def estimate(pipeline: Pipeline, body: NewBackfill) -> BackfillEstimate:
                 already_judged=round(sample.already_judged.get(rule_id, 0) * sample.span_scale),
                 to_judge=round(load.evaluations * sample.scale),
                 to_skip=round(load.skipped * sample.scale),
-                cost_usd=_times(await likely_cost(runtime, catalog, revision, load), sample.scale),
+                cost_usd=times(await likely_cost(runtime, catalog, revision, load), sample.scale),
             )
         )
     shares = await runtime.database.read(_escalating_shares, catalog, config, sample.escalated)
     for rule_id, load in sample.escalated.items():
         revision, share = catalog.rules[rule_id], shares[rule_id]
         calls = load.calls * sample.scale
-        cost = _times(await likely_cost(runtime, catalog, revision, load), sample.scale)
+        cost = times(await likely_cost(runtime, catalog, revision, load), sample.scale)
         escalations.append(
             EscalationEstimate(
                 rule_id=rule_id,
                 name=revision.rule.name,
                 calls=None if share is None else round(calls * share),
-                cost_usd=_times(cost, share),
+                cost_usd=times(cost, share),
                 max_calls=round(calls),
                 max_cost_usd=cost,
             )
@@ -181,7 +181,7 @@ def _escalating_shares(
             return 1.0
         if rule_id not in known:
             rule = catalog.rules[rule_id].rule
-            through = [_times(_finding_share(tx, parent), reaching(parent)) for parent in rule.parents]
+            through = [times(_finding_share(tx, parent), reaching(parent)) for parent in rule.parents]
             shares = [share for share in through if share is not None]
             rate = max(rule.sampling_rate, config.sample_rate if rule_id in config.rule_ids else 0.0)
             known[rule_id] = min(shares) * rate if len(shares) == len(through) else None
@@ -194,8 +194,3 @@ def _finding_share(tx: Tx, rule_id: str) -> float | None:
     rows = evaluations.page(tx, EvaluationQuery(rule_id), _RECENT)
     judged = [row.finding for row in rows if row.status in ("scored", "declined") and row.origin != "audit"]
     return fmean(judged) if judged else None
-
-
-def _times(amount: float | None, factor: float | None) -> float | None:
-    """The product, which is unknown if either is."""
-    return None if amount is None or factor is None else amount * factor

@@ -12,7 +12,7 @@ import typer
 from rules_engine.cli.choosing import FilterOption, JsonOption, find_rule, parse_filters, parse_time
 from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
 from rules_engine.cli.look import print_table
-from rules_engine.cli.terminal import err, plain, say
+from rules_engine.cli.terminal import err, say, tell
 from rules_engine.console.formats import money, percent, plural
 from rules_engine.errors import Invalid, SpanjudgeError, Unavailable
 
@@ -77,13 +77,13 @@ def backfill(
         if dry_run and as_json:
             return print(json.dumps(estimate, indent=2))
         period = f"From {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC"
-        (_note if as_json else say)("\n".join(_estimate_lines(estimate, period)))
+        (tell if as_json else say)("\n".join(_estimate_lines(estimate, period)))
         if dry_run:
             return None
         if not yes and estimate["exact"] and not estimate["calls"]:
-            return _note("There is nothing to judge.")
+            return tell("There is nothing to judge.")
         if not yes and not _agreed():
-            return _note("Nothing was started.")
+            return tell("Nothing was started.")
         run = client.call("POST", _RUNS, body)
         return _watch(client, run["id"], as_json) if wait else _show(run, as_json)
 
@@ -139,13 +139,13 @@ def _watch(client: Client, run_id: str, as_json: bool) -> None:
             while (run := _fetch(client, run_id))["finishedAt"] is None:
                 progress.update(task, completed=run["progress"], description=_counts(run))
                 if reason != (reason := run["statusReason"]) and reason:
-                    _note(reason)
+                    tell(reason)
                 if not err.is_terminal and time.monotonic() - said_at > _LINE_SECONDS:
-                    _note(f"{percent(run['progress'], 0)}: {_counts(run)}")
+                    tell(f"{percent(run['progress'], 0)}: {_counts(run)}")
                     said_at = time.monotonic()
                 time.sleep(_POLL_SECONDS)
     except KeyboardInterrupt:
-        _note(f"The backfill goes on. To stop it: spanjudge backfill --cancel {run_id}")
+        tell(f"The backfill goes on. To stop it: spanjudge backfill --cancel {run_id}")
         raise typer.Exit(130) from None
     _show(run, as_json)
     if run["status"] != "completed":
@@ -195,7 +195,3 @@ def _counts(run: Json) -> str:
     parts = [f"{run['scored']:,} scored", *(f"{size:,} {word}" for word, size in others.items() if size)]
     floor = "at least " if run["unpriced"] and run["costUsd"] is not None else ""
     return f"{', '.join(parts)}, cost {floor}{money(run['costUsd'])}"
-
-
-def _note(text: str) -> None:
-    err.print(plain(text), soft_wrap=True)

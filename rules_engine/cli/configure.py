@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
-from rules_engine.cli.terminal import err, plain, say
+from rules_engine.cli.terminal import say, tell
 from rules_engine.errors import Invalid
 
 _SIGNS = {"create": ("+", "green"), "update": ("~", "yellow"), "delete": ("-", "red")}
@@ -19,12 +19,6 @@ _SECRET_CHANGES = {(False, True): "(set)", (True, True): "(changed)", (True, Fal
 _EXPORT_NOTE = (
     "# Keys are not exported. Where a JUDGE_* variable is not set, a server keeps the value it has.\n"
 )
-
-
-async def apply_at_start(pipeline: Any, path: Path) -> None:  # moved: config.file.applying.apply_file
-    from rules_engine.config.file.applying import apply_file
-
-    await apply_file(pipeline, path)
 
 
 def register(app: typer.Typer) -> None:
@@ -62,7 +56,7 @@ def apply(
             for line in _field_lines(field, change["action"] == "create"):
                 say(f"    {line}")
     for warning in applied["warnings"]:
-        err.print(plain(f"Warning: {warning}", "yellow"), soft_wrap=True)
+        tell(f"Warning: {warning}", "yellow")
     say(Applied.model_validate(applied).summary())
 
 

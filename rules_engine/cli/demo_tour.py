@@ -16,8 +16,8 @@ from rules_engine.cli.client import Client
 from rules_engine.cli.demo_traffic import SampleChat
 from rules_engine.cli.terminal import out, plain, say
 from rules_engine.errors import Unavailable
+from rules_engine.judges.kinds import PROVIDERS
 from rules_engine.judges.local import judge
-from rules_engine.judges.providers import PROVIDERS
 
 _T = TypeVar("_T")
 

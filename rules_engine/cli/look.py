@@ -11,7 +11,7 @@ from rich.table import Column, Table
 
 from rules_engine.cli.choosing import FilterOption, JsonOption, find_rule, parse_filters, parse_time
 from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
-from rules_engine.cli.terminal import err, out, plain, say
+from rules_engine.cli.terminal import err, out, plain, say, tell
 from rules_engine.console.formats import clip, count, decimal, money, percent
 
 Json = Mapping[str, Any]
@@ -52,7 +52,7 @@ def rules(
     print_table(headers, rows, "No rules. Create some in the console, or with spanjudge apply.")
     for rule in chosen:
         for warning in rule["warnings"]:
-            err.print(plain(f"Warning: {rule['name']}: {warning}", "yellow"), soft_wrap=True)
+            tell(f"Warning: {rule['name']}: {warning}", "yellow")
     return None
 
 

@@ -24,6 +24,7 @@ from rules_engine.console import (
     evaluators,
     library,
     login,
+    review,
     rule_form,
     scores,
     suites,
@@ -44,6 +45,7 @@ _ROUTERS = (
     backfills.router,
     suites.router,
     trust.router,
+    review.router,
 )
 
 

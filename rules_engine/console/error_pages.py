@@ -9,9 +9,10 @@ from starlette.exceptions import HTTPException
 
 from rules_engine.console.pages import render
 from rules_engine.errors import SpanjudgeError
+from rules_engine.schemas.refusals import as_invalid
 from rules_engine.spans.text import clean_text
 from rules_engine.web.access import is_page
-from rules_engine.web.failures import as_invalid, status_of
+from rules_engine.web.failures import status_of
 
 
 def install(app: FastAPI) -> None:
@@ -37,8 +38,6 @@ def _described(error: Exception) -> tuple[int, str]:
     if isinstance(error, RequestValidationError):
         return 400, str(as_invalid(error.errors()))
     if isinstance(error, HTTPException):
-        return error.status_code, "There is no page here." if error.status_code in (
-            404,
-            405,
-        ) else error.detail
+        no_page = error.status_code in (404, 405)
+        return error.status_code, "There is no page here." if no_page else error.detail
     return 500, "Something went wrong. The server's log has the details."

@@ -4,7 +4,7 @@ from typing import Annotated, get_args
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from rules_engine.api.rules import RuleChange, delete_rule, update_rule
+from rules_engine.config.rules import delete_rule, update_rule
 from rules_engine.config.validation import rule_warnings
 from rules_engine.console import trust
 from rules_engine.console.drawer import render_tab
@@ -17,10 +17,10 @@ from rules_engine.insights.evaluations import EvaluationSearch, list_evaluations
 from rules_engine.insights.overview import rule_rows, score_histogram
 from rules_engine.insights.stats import rule_stats
 from rules_engine.insights.traces import has_spans
-from rules_engine.judges.kinds import kind_of
 from rules_engine.judges.providers import model_for
 from rules_engine.schemas.base import Page, moment
 from rules_engine.schemas.evaluations import Status
+from rules_engine.schemas.rules import RuleChange
 from rules_engine.schemas.stats import Stats
 from rules_engine.web.parameters import App, paging
 
@@ -46,8 +46,7 @@ async def overview_tab(request: Request, app: App, rule_id: str, period: str = "
     catalog, end = await app.catalog(), app.runtime.clock()
     revision, start = catalog.rule(rule_id), end - seconds_of(period)
     stats = await rule_stats(app, rule_id, moment(start))
-    stored = catalog.connections.get(revision.rule.connection_id)
-    kind = kind_of(revision, stored.connection if stored else None)
+    kind = catalog.kind_of(revision)
     bins, categories = await score_histogram(app, rule_id, start, with_confidence=kind.has_confidence)
     return await render_tab(
         request,
@@ -84,15 +83,14 @@ async def log_tab(
 async def configuration_tab(request: Request, app: App, rule_id: str) -> Response:
     catalog = await app.catalog()
     revision = catalog.rule(rule_id)
-    stored = catalog.connections.get(revision.rule.connection_id)
-    connection = stored.connection if stored else None
+    connection = catalog.connection_of(revision)
     return await render_tab(
         request,
         rule_id,
         "rule_configuration.html",
         connection=connection,
         model=revision.model or (model_for(connection, app.runtime.environ) if connection else ""),
-        kind=kind_of(revision, connection),
+        kind=catalog.kind_of(revision),
     )
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from markupsafe import Markup
 
-from rules_engine.console import review
 from rules_engine.console.drawer import render_tab
 from rules_engine.console.formats import utc
 from rules_engine.console.forms import Form, as_percentage
@@ -24,7 +23,6 @@ from rules_engine.trust.second_judge import second_judges
 from rules_engine.web.parameters import App
 
 router = APIRouter()
-router.include_router(review.router)
 
 _LABELS = "labels"
 _CEILINGS = (0.004, 0.02, 0.04, 0.1, 0.2, 0.4, 0.6, 0.8)

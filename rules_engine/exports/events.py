@@ -23,7 +23,6 @@ LONGEST_EXPLANATION = 16_000
 # Made by hand, because `Resource.create` and a LoggerProvider obey the machine's OTEL_* variables.
 _RESOURCE = Resource({"service.name": "spanjudge", "service.version": version("spanjudge")})
 _SCOPE = InstrumentationScope("spanjudge.scores", version("spanjudge"))
-#: A span may take megabytes.
 _KEPT = (
     *("id", "name", "target", "trace_id", "rule_id", "revision", "origin", "created_at", "environment"),
     *("value", "string_value", "confidence", "unsure", "would_pass", "truncated", "status", "error_class"),

@@ -53,3 +53,8 @@ async def likely_cost(runtime: Runtime, catalog: Catalog, revision: Revision, lo
         return price * load.calls
     paid = [score.cost_usd for score in recent if score.cost_usd is not None]
     return fmean(paid) * load.evaluations if paid else None
+
+
+def times(amount: float | None, factor: float | None) -> float | None:
+    """The product, which is unknown if either is."""
+    return None if amount is None or factor is None else amount * factor

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import NamedTuple
 
 from rules_engine.insights.evaluations import reason_of
@@ -11,7 +10,8 @@ from rules_engine.rules.admission import refusal
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
 from rules_engine.schemas.traces import OutcomeOut
-from rules_engine.store import configuration, evaluations, scores, settling
+from rules_engine.store import evaluations, scores, settling
+from rules_engine.store.rule_history import RuleHistory
 from rules_engine.store.spans import StoredSpan
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
@@ -43,11 +43,8 @@ def explain(
     latest = (row.id for by_rule in rows.values() for row in by_rule.values())
     found = scores.of_evaluations(tx, {*latest, *scored.values()})
     unsettled = {(row.target, row.rule_id) for row in settling.of_targets(tx, keys)}
-    history = cache(lambda rule_id: configuration.revisions(tx, rule_id))
+    history = RuleHistory(tx)
     kept = runtime.options.score_retention_seconds
-
-    def as_of(rule_id: str, at: float) -> Revision | None:
-        return next((past for past in reversed(history(rule_id)) if past.started_at <= at), None)
 
     def without_evaluation(
         current: Revision, target: Target, stored: Sequence[StoredSpan]
@@ -59,15 +56,15 @@ def explain(
                 f"Waiting for the {target.scope} to be quiet for {current.rule.settles_after:g} s.",
             )
         arrived = max(part.arrived_at for part in stored)
-        then = as_of(rule_id, arrived)
+        then = history.at(rule_id, arrived)
         if parents := (then or current).rule.parents:
             for parent_id in parents:
                 parent = catalog.rules.get(parent_id)
                 if why := _no_finding(parent.rule.name if parent else parent_id, by_rule.get(parent_id)):
                     return "not_escalated", why
-            then = as_of(rule_id, max(by_rule[parent_id].finished_at or 0.0 for parent_id in parents))
+            then = history.at(rule_id, max(by_rule[parent_id].finished_at or 0.0 for parent_id in parents))
         elif then and target.scope != "span" and then.rule.enabled:
-            then = as_of(rule_id, arrived + then.rule.settles_after)
+            then = history.at(rule_id, arrived + then.rule.settles_after)
         if then is None or then.rule.scope != target.scope:
             return "before_rule", f"The {target.scope} came before the rule did. A backfill can judge it."
         if refused := refusal(then, target, [part.span for part in stored]):

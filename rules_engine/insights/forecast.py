@@ -4,7 +4,6 @@ import math
 
 from rules_engine.insights.costs import Workload, likely_cost
 from rules_engine.insights.preview import preview, target_of
-from rules_engine.judges.kinds import kind_of
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import DAY, Runtime
 from rules_engine.rules.admission import matching
@@ -83,7 +82,5 @@ def _targets(matcher: Matcher, revision: Revision) -> dict[str, Span]:
 
 def _findings(parent: Revision, totals: Counts, catalog: Catalog) -> float:
     """How many targets the parent passed on: its findings, what its judge declined, and audits."""
-    stored = catalog.connections.get(parent.rule.connection_id)
-    kind = kind_of(parent, stored.connection if stored else None)
-    found = totals.unsure if kind.has_confidence else totals.not_passed
+    found = totals.unsure if catalog.kind_of(parent).has_confidence else totals.not_passed
     return found + totals.declined + parent.rule.audit_rate * (totals.scored - found)

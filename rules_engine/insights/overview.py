@@ -18,7 +18,7 @@ _BINS = 20
 
 
 @dataclass(frozen=True, slots=True)
-class RuleRow:
+class RuleTotals:
     revision: Revision
     #: How far below the start of its chain it stands.
     depth: int
@@ -26,12 +26,12 @@ class RuleRow:
     counts: Counts
 
 
-async def rule_rows(pipeline: Pipeline, catalog: Catalog) -> list[RuleRow]:
+async def rule_rows(pipeline: Pipeline, catalog: Catalog) -> list[RuleTotals]:
     """Every rule, in the order of its chain, with its totals."""
     now = pipeline.runtime.clock()
     totals = await pipeline.database.read(counts.by_rule, now - DAY, now + 1)
     return [
-        RuleRow(revision, depth, totals.get(revision.rule.id, Counts()))
+        RuleTotals(revision, depth, totals.get(revision.rule.id, Counts()))
         for revision, depth in chain_order(catalog)
     ]
 

@@ -39,8 +39,7 @@ def preview(tx: Tx, runtime: Runtime, revision: Revision, span: Span) -> Preview
 
 
 def preview_subject(runtime: Runtime, revision: Revision, target: Target, subject: Subject) -> Preview:
-    stored = runtime.catalogs.latest.connections.get(revision.rule.connection_id)
-    rendering = prepare(revision, subject, stored.connection if stored else None, runtime.environ)
+    rendering = prepare(revision, subject, runtime.catalogs.latest.connection_of(revision), runtime.environ)
     return Preview(target, subject, mismatch(revision, subject.spans), rendering)
 
 

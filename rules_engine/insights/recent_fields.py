@@ -25,13 +25,10 @@ class RecentFields:
 
 async def recent_fields(pipeline: Pipeline) -> RecentFields:
     """The names of the attributes of the newest spans, and the model calls among those spans."""
-    return await pipeline.database.read(recently_seen)
+    return await pipeline.database.read(_read)
 
 
-Seen = RecentFields  # moved
-
-
-def recently_seen(tx: Tx) -> RecentFields:
+def _read(tx: Tx) -> RecentFields:
     newest = [stored.span for stored in spans.last_arrived(tx, _NEWEST)]
     return RecentFields(
         _shortest({name for span in newest for name in span.attributes}),

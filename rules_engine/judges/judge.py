@@ -59,6 +59,3 @@ class Judge(Protocol):
         """Gets one reply. A passing fault is not retried. Raises only `JudgeError`."""
 
     async def close(self) -> None: ...
-
-
-Reply = JudgeReply  # moved

@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Mapping
-from dataclasses import replace
 
 from rules_engine.errors import Invalid
 from rules_engine.judges.chat.kind import ChatKind
@@ -22,7 +21,7 @@ KINDS: dict[str, Kind] = {}
 
 def register(kind: Kind) -> None:
     """Lets connections name the kind's providers."""
-    PROVIDERS.update({name: replace(each, kind=kind.name) for name, each in kind.providers.items()})
+    PROVIDERS.update(kind.providers)
     KINDS.update(dict.fromkeys(kind.providers, kind))
 
 

@@ -28,7 +28,6 @@ class Provider:
     timeout_seconds: float = 120
     #: Its id in genai-prices.
     price_vendor: str = ""
-    kind: str = ""  # moved: KINDS[provider].name
 
     @property
     def hosted(self) -> bool:

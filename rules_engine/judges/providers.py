@@ -9,9 +9,7 @@ from rules_engine.judges.chat.params import check_params
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.hosted.kind import USABLE_KEY, check_endpoint, check_headers
 from rules_engine.judges.judge import Judge
-from rules_engine.judges.kinds import PROVIDERS as PROVIDERS  # moved
 from rules_engine.judges.kinds import connection_kind, provider_of
-from rules_engine.rules.questions import Question
 
 MAX_CONCURRENCY = 1024
 MAX_TIMEOUT_SECONDS = 3600
@@ -64,7 +62,3 @@ def key_source(
     if connection.api_key.strip():
         return "stored"
     return "environment" if provider_of(connection).key(connection, environ) else "none"
-
-
-def question_warnings(connection: Connection, question: Question) -> list[str]:  # moved
-    return connection_kind(connection).question_warnings(question)

@@ -163,7 +163,7 @@ class _Run:
         return _Step(self._result, self._progress, lambda tx: self._add_evaluations(tx, page))
 
     def _add_evaluations(self, tx: Tx, page: Sequence[SampledRow]) -> None:
-        """Admits the samples. One that another run has judged keeps its verdicts, and one without is retried."""
+        """Admits the samples. One that another run has judged keeps its verdicts. Others are retried."""
         catalog, run_id = self._runtime.catalogs.load(tx), self._result.run_id
         admissions = Admissions(tx, self._runtime.queue, self._runtime.clock())
         found = self._evaluations(tx, page, lock=True)
@@ -172,7 +172,9 @@ class _Run:
             for sample in page:
                 if (row := found.get((sample.target, revision.rule.id))) is None:
                     target, at = Target.of(sample.target), sample.started_at
-                    admissions.add(revision, target, "test", Priority.CHECK, run_id=run_id, counted_at=at)
+                    admissions.add(
+                        revision, target, "test", Priority.AUDIT_OR_TEST, run_id=run_id, counted_at=at
+                    )
                 elif row.status in ("error", "skipped"):
                     again.append(row)
             reopen(admissions, revision, again, run_id=run_id)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from rules_engine.judges.calls import retry_delay
 from rules_engine.judges.connection import Connection
-from rules_engine.judges.judge import BadRequest, ConnectionDown, JudgeError, Reply, TryLater
+from rules_engine.judges.judge import BadRequest, ConnectionDown, JudgeError, JudgeReply, TryLater
 from rules_engine.judges.providers import open_judge
 from rules_engine.rules.questions import Request
 
@@ -38,7 +38,7 @@ class Asker:
         self.stop_reason = self.stop_reason or reason
         self._stopped.set()
 
-    async def ask(self, request: Request) -> Reply:
+    async def ask(self, request: Request) -> JudgeReply:
         """The judge's reply, after any retries. Raises `JudgeError` once it gives up."""
         async with self._slots:
             return await self._with_retries(request)
@@ -46,7 +46,7 @@ class Asker:
     async def close(self) -> None:
         await self._judge.close()
 
-    async def _with_retries(self, request: Request) -> Reply:
+    async def _with_retries(self, request: Request) -> JudgeReply:
         failed, due, replies = 0, 0.0, self._replies
         while await self._wait(due):
             try:

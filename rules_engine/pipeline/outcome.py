@@ -6,7 +6,6 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from rules_engine.judges.calls import asks_again
-from rules_engine.judges.calls import retry_delay as retry_delay  # moved
 from rules_engine.judges.judge import Usage
 from rules_engine.judges.kind import Kind
 from rules_engine.rules.questions import Answer, Declined, Request, Unreadable
@@ -14,7 +13,7 @@ from rules_engine.rules.reasons import ErrorCode, ReasonCode, SkipCode, WaitCode
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
 from rules_engine.rules.verdict import Verdict
-from rules_engine.store.evaluations import Status
+from rules_engine.schemas.evaluations import Status
 from rules_engine.store.tables.work import Evaluation
 
 log = logging.getLogger(__name__)

@@ -7,16 +7,13 @@ from dataclasses import dataclass
 
 from rules_engine.judges import kinds
 from rules_engine.judges.calls import MAX_REQUEST_BYTES, share_calls
-from rules_engine.judges.connection import Connection
 from rules_engine.pipeline.loading import LoadedTarget, load_targets
 from rules_engine.pipeline.outcome import Outcome
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.pipeline.twins import judged_elsewhere
 from rules_engine.rules.admission import mismatch
 from rules_engine.rules.fields import COLUMNS
-from rules_engine.rules.render import Rendering
 from rules_engine.rules.rule import Revision
-from rules_engine.rules.variables import Subject
 from rules_engine.store import configuration, evaluations
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.jobs import Job
@@ -89,12 +86,6 @@ def plans_of(jobs: Sequence[Job], prepared: Sequence[Outcome], edition: str) -> 
     for outcome in prepared:
         by_job[outcome.evaluation.connection_id, outcome.evaluation.target].append(outcome)
     return [_grouped(by_job.pop(job[:2], []), edition) for job in jobs]
-
-
-def render_for(
-    revision: Revision, subject: Subject, connection: Connection, runtime: Runtime
-) -> Rendering:  # moved
-    return kinds.prepare(revision, subject, connection, runtime.environ)
 
 
 def _stopped(outcome: Outcome, catalog: Catalog, now: float) -> Outcome | None:

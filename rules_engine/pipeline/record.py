@@ -16,8 +16,9 @@ from rules_engine.rules.admission import audited, mismatch
 from rules_engine.rules.reasons import ReasonCode
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
+from rules_engine.schemas.evaluations import Status
 from rules_engine.store import evaluations, scores
-from rules_engine.store.evaluations import EvaluationQuery, Status, Token
+from rules_engine.store.evaluations import EvaluationQuery, Token
 from rules_engine.store.jobs import Job, Priority
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.work import Evaluation
@@ -149,7 +150,7 @@ class _Recording:
             revision = self._catalog.rules[rule.id]
             mismatched = self._mismatch(revision, target, outcome)
             if self._admissions.offer(revision, target, mismatched, row.counted_at, sample=not audit):
-                priority = max(row.priority, Priority.CHECK if audit else Priority.LIVE)
+                priority = max(row.priority, Priority.AUDIT_OR_TEST if audit else Priority.LIVE)
                 inherited: dict[str, Any] = {
                     "round": row.round,
                     "run_id": row.run_id,

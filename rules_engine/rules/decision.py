@@ -6,13 +6,12 @@ from typing import Any, get_args
 
 from rules_engine.errors import Invalid
 from rules_engine.rules.questions import DecisionType, Question
-from rules_engine.rules.spelling import suggest
+from rules_engine.rules.written import WrittenDecision, check_keys
 
 MAX_OPTIONS = 255
 MAX_LEVELS = 10
 
 _FIELD = "modelParams.decision"
-_KEYS = ("type", "criteria", "threshold", "confidence")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +38,7 @@ def parse_decision(settings: Any) -> Decision:
         return Decision()
     if not isinstance(settings, Mapping):
         raise Invalid(_FIELD, "is not an object", 'Write it like {"type": "noul", "confidence": 0.7}.')
-    for key in settings:
-        if key not in _KEYS:
-            raise Invalid(f"{_FIELD}.{key}", "is not a decision setting", suggest(key, _KEYS))
+    check_keys(settings, WrittenDecision, _FIELD, "is not a decision setting")
     kind: Any = settings.get("type") or "noul"
     if kind not in get_args(DecisionType):
         remedy = "Use noul (yes or no), choice (one of several options) or score (a level on a scale)."

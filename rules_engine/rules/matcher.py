@@ -19,27 +19,27 @@ class Matcher:
         facts = list(map(describe, spans))
         self.everything = frozenset(range(len(spans)))
         #: Our own telemetry is never judged, or a rule could feed on its own scores.
-        self.foreign = frozenset([i for i, one in enumerate(facts) if not one.own])
-        self.calls = frozenset([i for i, one in enumerate(facts) if one.role == "call"])
+        self.foreign = frozenset([i for i, known in enumerate(facts) if not known.own])
+        self.calls = frozenset([i for i, known in enumerate(facts) if known.role == "call"])
         #: For each field that has been read, the spans that have each of its spellings.
         self._holders: dict[str, dict[str, set[int]]] = {}
 
     def matching(self, filters: Iterable[Filter], among: Set[int]) -> Set[int]:
-        for one in filters:
+        for condition in filters:
             if not among:
                 break
-            holders = self._holders_of(one)
-            hits = [holders[text] for text in one.hits(holders.keys())]
+            holders = self._holders_of(condition)
+            hits = [holders[text] for text in condition.hits(holders.keys())]
             hit = hits[0] if len(hits) == 1 else set().union(*hits)
-            if len(hit) != (0 if one.negative else len(self.spans)):  # Otherwise every span passes.
-                among = among - hit if one.negative else among & hit
+            if len(hit) != (0 if condition.negative else len(self.spans)):  # Otherwise every span passes.
+                among = among - hit if condition.negative else among & hit
         return among
 
-    def _holders_of(self, one: Filter) -> dict[str, set[int]]:
-        if (holders := self._holders.get(one.name)) is None:
-            holders = self._holders[one.name] = defaultdict(set)
+    def _holders_of(self, condition: Filter) -> dict[str, set[int]]:
+        if (holders := self._holders.get(condition.name)) is None:
+            holders = self._holders[condition.name] = defaultdict(set)
             for position, span in enumerate(self.spans):
-                for text in one.read(span):
+                for text in condition.read(span):
                     holders[text].add(position)
         return holders
 

@@ -35,7 +35,3 @@ def read_variables(revision: Revision, wording: Prompt, subject: Subject) -> Ren
     values = subject.read(sources)
     missing = wording.missing(values) + [name for name in shared if shared[name] and name not in values]
     return Rendering(values, {name: subject.why_missing(sources[name]) for name in missing})
-
-
-def render(revision: Revision, subject: Subject, *, decision: bool, default_model: str) -> Rendering:  # moved
-    return read_variables(revision, revision.question if decision else revision.prompt, subject)

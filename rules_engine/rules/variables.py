@@ -9,7 +9,7 @@ from jsonpath_ng import JSONPath
 from rules_engine.errors import Invalid
 from rules_engine.rules.fields import RESOURCE_PREFIX, SPAN_PREFIX
 from rules_engine.rules.json_path import find, parse_path
-from rules_engine.rules.spelling import suggest
+from rules_engine.rules.written import LangfuseSource, WrittenSource, check_keys
 from rules_engine.spans.conversation import CONVENTIONS, SOURCES, Conversation
 from rules_engine.spans.span import Span
 from rules_engine.spans.text import as_text
@@ -18,8 +18,6 @@ _FIELD = "variableMapping"
 _ALIASES = {"ground_truth": "expected_output"}
 #: A path that finds nothing in the text of these sources is tried on their messages.
 _MESSAGES = {"input": "gen_ai.input.messages", "output": "gen_ai.output.messages"}
-_OBJECT_KEYS = ("field", "jsonPath", "jsonSelector")
-_ARRAY_KEYS = ("templateVariable", "selectedColumnId", "langfuseObject", "objectName", *_OBJECT_KEYS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +78,7 @@ def parse_mapping(written: Any) -> dict[str, Source]:
         return {}
     if isinstance(written, Mapping):
         return {
-            name: _source(name, entry, f"{_FIELD}.{name}", _OBJECT_KEYS) for name, entry in written.items()
+            name: _source(name, entry, f"{_FIELD}.{name}", WrittenSource) for name, entry in written.items()
         }
     if not isinstance(written, list):
         raise Invalid(_FIELD, "is neither an object nor a list", 'Write it like {"query": "app.question"}.')
@@ -90,19 +88,17 @@ def parse_mapping(written: Any) -> dict[str, Source]:
         if not isinstance(name, str) or name in sources:
             remedy = "Name each variable once, with its selectedColumnId."
             raise Invalid(f"{_FIELD}[{index}].templateVariable", "is missing or repeated", remedy)
-        sources[name] = _source(name, entry, f"{_FIELD}[{index}]", _ARRAY_KEYS)
+        sources[name] = _source(name, entry, f"{_FIELD}[{index}]", LangfuseSource)
     return sources
 
 
-def _source(variable: str, entry: Any, place: str, keys: Sequence[str]) -> Source:
+def _source(variable: str, entry: Any, place: str, shape: type) -> Source:
     if isinstance(entry, str):
         entry = {"field": entry}
     remedy = 'Give a source or an attribute, or {"field": ..., "jsonPath": ...}.'
     if not isinstance(entry, Mapping):
         raise Invalid(place, "is neither text nor an object", remedy)
-    for key in entry:
-        if key not in keys:
-            raise Invalid(f"{place}.{key}", "is not part of a mapping", suggest(key, keys))
+    check_keys(entry, shape, place, "is not part of a mapping")
     field = entry.get("field") or entry.get("selectedColumnId") or variable
     if not isinstance(field, str) or field.startswith("$"):
         raise Invalid(place, f"{field!r} is not the name of a field", remedy)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rules_engine.rules.decision import Decision
-from rules_engine.rules.questions import ChatAnswer, DecisionAnswer
+from rules_engine.rules.questions import DecisionAnswer
 from rules_engine.rules.template import Template
 from rules_engine.spans.text import as_text
 
@@ -34,11 +34,8 @@ class Verdict:
         return None if self.unsure else self.would_pass
 
 
-def decide(answer: ChatAnswer | DecisionAnswer, decision: Decision, template: Template) -> Verdict:
+def decide(answer: DecisionAnswer, decision: Decision, template: Template) -> Verdict:
     """The verdict for a decision judge's answer. It is unsure when its confidence misses the gate."""
-    if isinstance(answer, ChatAnswer):
-        passed = (answer.score >= MIDDLE) == template.higher_is_better
-        return Verdict(answer.score, answer.reasoning, passed, finding=not passed)
 
     value, spread = answer.value, answer.probabilities
     would_pass: bool | None

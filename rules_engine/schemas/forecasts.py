@@ -17,10 +17,3 @@ class Forecast(Reply):
     capped: bool = False
     #: Also null when the price is not known.
     cost_usd_per_day: float | None = None
-
-    calls = property(lambda self: self.calls_per_day)  # moved
-    matches = property(lambda self: self.matches_per_day)  # moved
-    cost = property(lambda self: self.cost_usd_per_day)  # moved
-
-    def __bool__(self) -> bool:  # moved
-        return bool(self.spans)

@@ -16,7 +16,7 @@ from typing import Any
 import uvicorn
 
 from rules_engine.api.app import create_app
-from rules_engine.cli.configure import apply_at_start
+from rules_engine.config.file.applying import apply_file
 from rules_engine.console import app as console
 from rules_engine.errors import Invalid
 from rules_engine.exports.sending import exporting
@@ -74,7 +74,7 @@ async def serving(
         console.install(app)
         couriers = await stack.enter_async_context(exporting(pipeline.runtime))
         if settings.config:
-            await apply_at_start(pipeline, settings.config)
+            await apply_file(pipeline, settings.config)
         work = settings.role != "api"
         await stack.enter_async_context(pipeline.running(work=work))
         await stack.enter_async_context(

@@ -7,6 +7,9 @@ from functools import cache, cached_property
 from typing import TypeVar
 
 from rules_engine.errors import NotFound
+from rules_engine.judges.connection import Connection
+from rules_engine.judges.kind import Kind
+from rules_engine.judges.kinds import kind_of
 from rules_engine.rules.chain import Chains
 from rules_engine.rules.rule import Revision, Rule
 from rules_engine.rules.template import Template
@@ -52,6 +55,14 @@ class Catalog:
         if rule_id in self.unlisted:
             raise NotFound("This rule belongs to a test. Change the test instead.")
         return self.rule(rule_id)
+
+    def connection_of(self, revision: Revision) -> Connection | None:
+        """A rule's connection. None once that is deleted."""
+        stored = self.connections.get(revision.rule.connection_id)
+        return stored.connection if stored else None
+
+    def kind_of(self, revision: Revision) -> Kind:
+        return kind_of(revision, self.connection_of(revision))
 
     def users_of(self, template_id: str) -> list[Rule]:
         """The rules that use a template."""

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from sqlalchemy import ColumnElement, bindparam, delete, exists, func, literal_column, select, update
 
 from rules_engine.rules.reasons import ReasonCode
-from rules_engine.schemas.evaluations import Status as Status  # moved
+from rules_engine.schemas.evaluations import Status
 from rules_engine.store.jobs import Job
 from rules_engine.store.sql import Tx, chunks, count, execute_many, fetch, insert_new, is_postgres
 from rules_engine.store.tables.work import EVALUATIONS, Evaluation

@@ -9,7 +9,6 @@ class Priority(IntEnum):
 
     LIVE = 0
     AUDIT_OR_TEST = 1
-    CHECK = 1  # moved
     BACKFILL = 2
 
 

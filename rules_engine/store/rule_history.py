@@ -1,16 +1,10 @@
 """How a rule stood at an earlier time."""
 
-from collections.abc import Sequence
 from functools import cache
 
-from rules_engine.rules.rule import Revision
+from rules_engine.rules.rule import Revision, revision_at
 from rules_engine.store import configuration
 from rules_engine.store.sql import Tx
-
-
-def revision_at(revisions: Sequence[Revision], time: float) -> Revision | None:
-    """Of a rule's revisions, oldest first, the one in force at that time. None before the rule was made."""
-    return next((revision for revision in reversed(revisions) if revision.started_at <= time), None)
 
 
 class RuleHistory:

@@ -97,6 +97,3 @@ def _with_key(source: JudgeOrigin, stored: StoredConnection, environ: Mapping[st
         return ChosenJudge("none", f"{subject} has no key. Give it one, or set TYPESAFE_API_KEY.")
     whose = {"stored": "its own key", "environment": "the key in TYPESAFE_API_KEY", "none": "no key"}[key]
     return ChosenJudge(source, f"{subject}, with {whose}.", connection)
-
-
-Choice = ChosenJudge  # moved

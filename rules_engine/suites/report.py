@@ -12,13 +12,11 @@ from rules_engine.schemas.reports import (
     FailingRow,
     Fate,
     FateCounts,
+    Report,
+    Status,
     ThresholdReport,
+    rows_of,
 )
-from rules_engine.schemas.reports import Document as Document  # moved
-from rules_engine.schemas.reports import JudgeUsed as _JudgeUsed  # moved
-from rules_engine.schemas.reports import Report as Report
-from rules_engine.schemas.reports import Status as Status
-from rules_engine.schemas.reports import rows_of as rows_of
 from rules_engine.stats.intervals import Sums, mean_interval, proportion_interval
 from rules_engine.suites.criteria import Criterion
 from rules_engine.suites.definition import Definition, Threshold
@@ -190,12 +188,3 @@ def _left_out(counts: RowCounts, status: Status) -> list[str]:
     if counts.truncated:
         found.append(f"The judge saw only part of {rows_of(counts.truncated)}.")
     return found
-
-
-Tally = RowCounts  # moved
-
-
-class JudgeUsed(_JudgeUsed):  # moved: ChosenJudge.used
-    @classmethod
-    def of(cls, chosen: ChosenJudge, test: Definition, environ: Mapping[str, str]) -> "JudgeUsed":
-        return cls(**dict(chosen.used(test, environ)))

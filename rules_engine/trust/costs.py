@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from rules_engine.insights.costs import times
 from rules_engine.schemas.estimates import CascadeOut
 from rules_engine.store import counts
 from rules_engine.store.catalog import Catalog
@@ -20,8 +21,8 @@ def totals(tx: Tx, rule_id: str, start: float | None = None, end: float | None =
 def escalation_cost(tx: Tx, catalog: Catalog, rule_id: str) -> float | None:
     """What one unsure verdict costs at the rules that depend on this one. None if there are none."""
     return _sum(
-        _times(_mean_cost(totals(tx, rule.id, catalog.rules[rule.id].started_at)), rule.sampling_rate)
-        or _times(_mean_cost(totals(tx, rule.id)), rule.sampling_rate)
+        times(_mean_cost(totals(tx, rule.id, catalog.rules[rule.id].started_at)), rule.sampling_rate)
+        or times(_mean_cost(totals(tx, rule.id)), rule.sampling_rate)
         for rule in catalog.chains.dependents(rule_id)
     )
 
@@ -42,16 +43,12 @@ def cascade(
         escalated=spent[rule_id].escalated,
         last_rule_ids=last,
         cost_usd=_sum(None if stage.unpriced else stage.cost_usd for stage in spent.values()),
-        last_judge_cost_usd=_times(each, judged),
+        last_judge_cost_usd=times(each, judged),
     )
 
 
 def _mean_cost(spent: Counts) -> float | None:
     return spent.cost_usd / spent.priced if spent.priced else None
-
-
-def _times(cost: float | None, factor: float) -> float | None:
-    return None if cost is None else cost * factor
 
 
 def _sum(costs: Iterable[float | None]) -> float | None:

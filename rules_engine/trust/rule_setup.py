@@ -12,7 +12,7 @@ from rules_engine.judges.kind import Kind
 from rules_engine.judges.kinds import kind_of, likely_kind, provider_of
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
-from rules_engine.rules.rule import Revision
+from rules_engine.rules.rule import Revision, revision_at
 from rules_engine.rules.verdict import MIDDLE
 from rules_engine.store import configuration, judged, labels
 from rules_engine.store.catalog import Catalog
@@ -44,17 +44,13 @@ class RuleSetup:
     def revision_at(self, time: float) -> Revision:
         """The revision that stood at that time, or else the first."""
         revisions = list(self.history.values())
-        return next((past for past in reversed(revisions) if past.started_at <= time), revisions[0])
+        return revision_at(revisions, time) or revisions[0]
 
     def traffic_changed(self, since: float) -> bool:
         """Whether the rule takes other targets than it did at that time."""
         return self.upstream_changed_at > since or _traffic(self.revision_at(since)) != _traffic(
             self.revision
         )
-
-    @property
-    def decides(self) -> bool:  # moved
-        return self.kind.has_confidence
 
     @property
     def model(self) -> str:

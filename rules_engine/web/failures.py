@@ -1,8 +1,7 @@
 """Error replies. One body serves both of the shapes that Oodle's clients decode."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -11,6 +10,7 @@ from starlette.exceptions import HTTPException
 
 from rules_engine.errors import Conflict, Invalid, NotFound, SpanjudgeError, TooLarge, Unavailable
 from rules_engine.schemas.base import Reply
+from rules_engine.schemas.refusals import as_invalid
 from rules_engine.spans.text import clean_text
 
 RETRY_AFTER = {"Retry-After": "1"}
@@ -50,22 +50,6 @@ def failure(status: int, error: Exception | str, headers: Mapping[str, str] | No
     if isinstance(error, Conflict):
         body.dependents = [Dependent(id=rule_id, name=name) for rule_id, name in error.dependents]
     return JSONResponse(body.model_dump(exclude_none=True), status, RETRY_AFTER if status == 503 else headers)
-
-
-def as_invalid(problems: Sequence[Any]) -> Invalid:
-    """The first of pydantic's complaints. It never quotes the input, which may be a key."""
-    first = problems[0]
-    if first["type"] == "json_invalid":
-        return Invalid("", f"The body is not valid JSON: {first['ctx']['error']}")
-    path = first["loc"][1:] if first["loc"][:1] in (("body",), ("query",), ("path",)) else first["loc"]
-    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
-    if not field:
-        return Invalid(
-            "", f"The body is not usable: {first['msg']}", "Send JSON, with Content-Type: application/json."
-        )
-    if first["type"].startswith("datetime"):
-        return Invalid(field, "is not a time", "Write it like 2026-12-01T09:30:00Z.")
-    return Invalid(field, "is required" if first["type"] == "missing" else first["msg"])
 
 
 def install(app: FastAPI) -> None:

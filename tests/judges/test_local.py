@@ -6,9 +6,10 @@ import sys
 import pytest
 
 from rules_engine.judges.judge import BadRequest, ConnectionDown, TryLater
+from rules_engine.judges.kinds import connection_kind
 from rules_engine.judges.local import judge as local
 from rules_engine.judges.local.prompt import fair_shares
-from rules_engine.judges.providers import open_judge, question_warnings
+from rules_engine.judges.providers import open_judge
 from rules_engine.rules.questions import Declined, Question
 from tests.judges.calls import CHOICE, NOUL, SCALE, connection, decision
 from tests.servers import eventually
@@ -73,12 +74,12 @@ def cached(tmp_path):
     ],
 )
 def test_a_negated_question_gets_a_warning(instructions, warned):
-    assert bool(question_warnings(connection("local"), Question(instructions))) is warned
-    assert question_warnings(connection("typesafe"), Question(instructions)) == []
+    assert bool(connection_kind(connection("local")).question_warnings(Question(instructions))) is warned
+    assert connection_kind(connection("typesafe")).question_warnings(Question(instructions)) == []
 
 
 def test_a_scale_gets_a_warning():
-    assert "unsure" in question_warnings(connection("local"), SCALE)[0]
+    assert "unsure" in connection_kind(connection("local")).question_warnings(SCALE)[0]
 
 
 def test_short_fields_stay_whole_and_long_ones_share_the_rest():
@@ -169,7 +170,11 @@ asyncio.run(asyncio.wait_for(LocalJudge(9).ask(DecisionRequest({tiny!r}, {{}}, (
 
 
 def test_two_processes_convert_once(tiny, tmp_path):
-    command = [sys.executable, "-c", f"from rules_engine.judges import local; local.prepare({tiny!r})"]
+    command = [
+        sys.executable,
+        "-c",
+        f"from rules_engine.judges.local.judge import prepare; prepare({tiny!r})",
+    ]
     processes = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(2)]
     said = "".join(process.communicate(timeout=60)[1] for process in processes)
     assert [process.returncode for process in processes] == [0, 0]

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import ssl
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
@@ -52,10 +53,10 @@ def ask_over_tls(reply, *, certificate=None, setenv=None):
         context.load_cert_chain(certificate)
 
     async def respond(reader, writer):
-        await reader.read(65536)
-        writer.write(reply)
-        await reader.read()
-        writer.close()
+        with closing(writer):
+            await reader.read(65536)
+            writer.write(reply)
+            await reader.read()
 
     async def call():
         async with await asyncio.start_server(respond, "127.0.0.1", 0, ssl=context) as server:

@@ -8,9 +8,8 @@ import pytest
 
 from rules_engine.errors import Invalid
 from rules_engine.judges.judge import ConnectionDown
-from rules_engine.judges.kinds import KINDS
+from rules_engine.judges.kinds import KINDS, PROVIDERS
 from rules_engine.judges.providers import (
-    PROVIDERS,
     check_connection,
     endpoint,
     key_source,
@@ -186,7 +185,8 @@ def test_the_probe_gets_an_answer(fake, provider):
 def test_opening_judges_imports_nothing_heavy():
     code = """
 import sys
-from rules_engine.judges.providers import PROVIDERS, Connection, open_judge
+from rules_engine.judges.kinds import PROVIDERS
+from rules_engine.judges.providers import Connection, open_judge
 judges = [open_judge(Connection("id", "name", provider), {}) for provider in PROVIDERS]
 print(sorted({"aiohttp", "ctranslate2", "genai_prices", "huggingface_hub", "numpy"} & set(sys.modules)))
 """

@@ -163,7 +163,7 @@ def test_a_run_resumes_without_paying_twice(project, judge, how, code, repeated)
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_release_sends_and_prints_the_same_and_its_cache_still_serves(project, judge, tmp_path, release):
     scale = {"criteria": "Rude?", "kind": "score", "rangeMin": 2, "rangeMax": 5, "threshold": 3}
-    project.tests(document("Kind?", scale), document("Is {{reply}} kind?", "Is {{more.n}} odd?"))
+    project.tests(document("Kind?", scale), document("Is {{reply}} kind?", "Is {{more}} odd?"))
     rows = [{"reply": "p=0.2 at=1.7", "more": {"n": 1}, "none": None}, {"reply": "refuse", "more": ""}]
     Path("rows.jsonl").write_text("\n".join(map(json.dumps, [*rows, {"reply": " "}])))
     environ = clean_environ(TYPESAFE_API_KEY="sk-test", TYPESAFE_BASE_URL=judge.url)

@@ -1,7 +1,9 @@
 import pytest
 
+from rules_engine.judges.chat.kind import ChatKind
 from rules_engine.rules.decision import Decision
 from rules_engine.rules.questions import ChatAnswer, DecisionAnswer
+from rules_engine.rules.rule import Rule, compile_rule
 from rules_engine.rules.template import Template
 from rules_engine.rules.verdict import choice_confidence, decide, scale_confidence
 
@@ -40,7 +42,8 @@ def test_confidence_agrees_with_jevs_published_answers():
 
 def test_passing_is_read_through_the_templates_direction():
     assert decide(DecisionAnswer(0.99), Decision(), LOWER).passed is False
-    assert [decide(ChatAnswer(0.5, ""), Decision(), one).passed for one in (HIGHER, LOWER)] == [True, False]
+    revisions = [compile_rule(Rule("r", "r", "t", "c"), template) for template in (HIGHER, LOWER)]
+    assert [ChatKind().decide(ChatAnswer(0.5, ""), each).passed for each in revisions] == [True, False]
 
 
 def test_a_choice_without_a_clean_value_neither_passes_nor_fails():

@@ -19,7 +19,7 @@ from importlib.util import find_spec
 from typing import IO, Any
 
 from rules_engine.judges.decision.system_one import decision_request
-from rules_engine.judges.judge import BadRequest, ConnectionDown, JudgeError, Reply, TryLater, Usage
+from rules_engine.judges.judge import BadRequest, ConnectionDown, JudgeError, JudgeReply, TryLater, Usage
 from rules_engine.judges.local import prompt
 from rules_engine.rules.questions import Answer, DecisionAnswer, Declined, Question, Request
 from rules_engine.spans.text import clean_text
@@ -53,7 +53,7 @@ class LocalJudge:
             ],
         }
 
-    async def ask(self, request: Request) -> Reply:
+    async def ask(self, request: Request) -> JudgeReply:
         request = decision_request(request)
         body = self.body(request)
         worker = _worker(body["model"])
@@ -71,7 +71,7 @@ class LocalJudge:
         answers = (_answer(q, result, cut) for q, result in zip(request.questions, results, strict=True))
         tokens = sum(result.get("tokens", 0) for result in results)
         usage = Usage(body["model"], reply["latency_ms"], tokens, len(results), 0.0, "local")
-        return Reply(tuple(answers), usage, json.dumps(results))
+        return JudgeReply(tuple(answers), usage, json.dumps(results))
 
     async def close(self) -> None:
         """Does nothing: other connections share the model, which is unloaded when idle."""
