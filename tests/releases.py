@@ -16,3 +16,12 @@ def unpack(release, folder):
     assert done.returncode == 0, f"This needs a clone with its whole history: {done.stderr.decode()}"
     zipfile.ZipFile(io.BytesIO(done.stdout)).extractall(folder)
     return folder
+
+
+def narrowed(new, old):
+    """`new` without the fields that `old` does not have: a later version may add some."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: narrowed(new[key], old[key]) for key in old if key in new}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(narrowed, new, old))
+    return new

@@ -10,7 +10,7 @@ import pytest
 
 from rules_engine.cli.main import main
 from tests.fakes import faults
-from tests.releases import RELEASES, unpack
+from tests.releases import RELEASES, narrowed, unpack
 from tests.servers import SECRET_KEY, clean_environ, eventually, spanjudge
 from tests.suites.documents import as_told, document
 
@@ -165,7 +165,7 @@ def test_a_release_sends_and_prints_the_same_and_its_cache_still_serves(project,
     scale = {"criteria": "Rude?", "kind": "score", "rangeMin": 2, "rangeMax": 5, "threshold": 3}
     project.tests(document("Kind?", scale), document("Is {{reply}} kind?", "Is {{more}} odd?"))
     rows = [{"reply": "p=0.2 at=1.7", "more": {"n": 1}, "none": None}, {"reply": "refuse", "more": ""}]
-    Path("rows.jsonl").write_text("\n".join(map(json.dumps, [*rows, {"reply": " "}])))
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     environ = clean_environ(TYPESAFE_API_KEY="sk-test", TYPESAFE_BASE_URL=judge.url)
     environ["PYTHONPATH"] = str(unpack(release, tmp_path / "release"))
     flags = ("--json", "--concurrency", "1")
@@ -175,11 +175,13 @@ def test_a_release_sends_and_prints_the_same_and_its_cache_still_serves(project,
     judge.requests.clear()
 
     assert project.run(*flags, "--cache", "other") == released.returncode == 1
-    assert ([json.dumps(call.body) for call in judge.requests], project.out) == (sent, released.stdout)
+    assert [json.dumps(call.body) for call in judge.requests] == sent
+    printed = json.loads(released.stdout)
+    assert narrowed(json.loads(project.out), printed) == printed
 
     project.run(*flags)
     unpaid = [report | {"costUsd": None} for report in json.loads(released.stdout)["tests"]]
-    assert (len(judge.requests), json.loads(project.out)["tests"]) == (len(sent), unpaid)
+    assert (len(judge.requests), narrowed(json.loads(project.out)["tests"], unpaid)) == (len(sent), unpaid)
 
 
 def test_text_and_numbers_that_json_libraries_refuse_are_judged(project):

@@ -13,7 +13,7 @@ from sqlalchemy import MetaData, create_engine, select
 
 from rules_engine.store.database import Database
 from tests.exports.receivers import Receiver
-from tests.releases import RELEASES, unpack
+from tests.releases import RELEASES, narrowed, unpack
 from tests.servers import B, ProcessServer, eventually
 from tests.suites.documents import document
 from tests.traffic import chat
@@ -37,15 +37,6 @@ def tables_of(database):
         }
     engine.dispose()
     return found
-
-
-def narrowed(new, old):
-    """`new` without the fields that `old` does not have: a later version may add some."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return {key: narrowed(new[key], old[key]) for key in old if key in new}
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return list(map(narrowed, new, old))
-    return new
 
 
 def store_history(server, judge, second_judge):
