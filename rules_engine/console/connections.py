@@ -12,20 +12,21 @@ from rules_engine.config.connections import (
     try_connection,
     update_connection,
 )
-from rules_engine.console.formats import pretty
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import redirect, render
 from rules_engine.errors import Invalid
+from rules_engine.formats import pretty
 from rules_engine.judges.hosted.url_secrets import masked
-from rules_engine.judges.kinds import KINDS, PROVIDERS
+from rules_engine.judges.kinds import KINDS, MODES, PROVIDERS
 from rules_engine.judges.providers import model_for
 from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.schemas.base import required
 from rules_engine.schemas.connections import ConnectionChange, ConnectionOut, NewConnection
 from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/connections")
 
-_TEXTS = ("name", "provider", "baseUrl", "apiKey", "defaultModel")
+_TEXTS = ("name", "provider", "mode", "baseUrl", "apiKey", "defaultModel")
 _NUMBERS = ("timeoutSeconds", "inputPricePerMillion", "outputPricePerMillion")
 _SECRETS = ("apiKey", "customHeaders")
 
@@ -60,6 +61,7 @@ async def edit_connection_page(request: Request, app: App, connection_id: str) -
 async def post_connection(request: Request, app: App, connection_id: str) -> Response:
     old, form = await get_connection(app, connection_id), await Form.posted(request)
     with form.checking():
+        required(form.text("name"), "name", "Give the connection a name.")
         saved = await update_connection(app, connection_id, ConnectionChange.model_validate(_read(form)))
         return redirect("/connections", f"{saved.name} is saved.")
     return _form(request, form, old)
@@ -99,7 +101,9 @@ def _form(request: Request, form: Form, old: ConnectionOut | None) -> Response:
     if (shown := masked(form.text("baseUrl"))) != form.text("baseUrl"):
         form.errors.setdefault("baseUrl", "Enter its key again: a secret is never sent back to the browser.")
         form.set("baseUrl", shown)
-    return render(request, "connection_form.html", form=form, old=old, providers=PROVIDERS, kinds=KINDS)
+    return render(
+        request, "connection_form.html", form=form, old=old, providers=PROVIDERS, kinds=KINDS, modes=MODES
+    )
 
 
 def _read(form: Form) -> dict[str, Any]:
@@ -111,6 +115,8 @@ def _read(form: Form) -> dict[str, Any]:
     if (provider := PROVIDERS.get(fields["provider"])) and not provider.hosted:
         # The form hides these, with whatever was typed in them before.
         fields |= {"baseUrl": "", "apiKey": ""}
+    if not any(fields["provider"] in kind.providers for kind in MODES.values()):
+        fields["mode"] = ""
     return fields | {"isDefault": form.checked("isDefault")}
 
 

@@ -27,3 +27,5 @@ class Connection:
     #: Dollars per million tokens. They win over every other source of prices.
     input_price: float | None = None
     output_price: float | None = None
+    #: How a chat provider's host is asked for decisions: "decisions" or "logprobs". Empty for the usual way.
+    mode: str = ""

@@ -27,6 +27,8 @@ class Kind(ABC):
     name: ClassVar[str]
     #: By the names that connections give as their `provider`.
     providers: ClassVar[Mapping[str, Provider]] = {}
+    #: The `mode` by which a connection chooses it. Empty for its providers' usual kind.
+    mode: ClassVar[str] = ""
     #: Whether its verdicts have a confidence to gate on. Its findings are then the unsure ones.
     has_confidence: ClassVar[bool] = False
     #: Whether it is asked as `modelParams.decision` says: yes or no, a choice, or a scale.

@@ -7,6 +7,8 @@ from rules_engine.errors import Invalid
 from rules_engine.judges.chat.kind import ChatKind
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.decision.kind import DecisionKind
+from rules_engine.judges.decision.logprobs import LogprobsKind
+from rules_engine.judges.decision.openai_decisions import OpenAIDecisionsKind
 from rules_engine.judges.kind import Kind
 from rules_engine.judges.local.kind import LocalKind
 from rules_engine.judges.provider import Provider
@@ -17,10 +19,15 @@ from rules_engine.rules.variables import Subject
 #: Each provider, and its kind, by the provider's name.
 PROVIDERS: dict[str, Provider] = {}
 KINDS: dict[str, Kind] = {}
+#: The kinds that a connection chooses with its `mode`.
+MODES: dict[str, Kind] = {}
 
 
 def register(kind: Kind) -> None:
-    """Lets connections name the kind's providers."""
+    """Lets connections name the kind's providers, or its mode."""
+    if kind.mode:
+        MODES[kind.mode] = kind
+        return
     PROVIDERS.update(kind.providers)
     KINDS.update(dict.fromkeys(kind.providers, kind))
 
@@ -28,6 +35,8 @@ def register(kind: Kind) -> None:
 register(DecisionKind())
 register(ChatKind())
 register(LocalKind())
+register(OpenAIDecisionsKind())
+register(LogprobsKind())
 
 
 def kind_of(revision: Revision, connection: Connection | None) -> Kind:
@@ -36,13 +45,19 @@ def kind_of(revision: Revision, connection: Connection | None) -> Kind:
 
 
 def connection_kind(connection: Connection) -> Kind:
-    """The kind of a connection's judge, where there is no rule. An unknown provider is `Invalid`."""
+    """The kind of a connection's judge, where there is no rule. An unknown provider or mode is `Invalid`."""
     if connection.provider not in KINDS:
         near = difflib.get_close_matches(connection.provider.lower(), PROVIDERS, n=1)
         guess = f"Did you mean {near[0]}? " if near else ""
         remedy = f"{guess}Use one of {', '.join(PROVIDERS)}; for a compatible host, add its baseUrl"
         raise Invalid("provider", f"{connection.provider[:50]!r} is not a provider", remedy)
-    return KINDS[connection.provider]
+    if not connection.mode:
+        return KINDS[connection.provider]
+    modes = {mode: kind for mode, kind in MODES.items() if connection.provider in kind.providers}
+    if connection.mode not in modes:
+        remedy = f"Use {' or '.join(modes)}, or leave it out" if modes else "Leave it out"
+        raise Invalid("mode", f"{connection.provider} has no mode {connection.mode[:50]!r}", remedy)
+    return modes[connection.mode]
 
 
 def likely_kind(*, has_confidence: bool) -> Kind:

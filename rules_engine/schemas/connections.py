@@ -11,6 +11,7 @@ from rules_engine.schemas.base import Body, Name, NewBody, Reply
 class ConnectionChange(Body):
     name: Name | None = None
     provider: str | None = Field(None, description="Such as typesafe, openai, anthropic or local")
+    mode: Name | None = Field(None, description="decisions or logprobs makes a chat host a decision judge")
     base_url: str | None = Field(None, max_length=2000, repr=False)
     default_model: Name | None = None
     default_params: dict[str, Any] | None = None
@@ -33,6 +34,7 @@ class ConnectionOut(Reply):
     id: str
     name: str
     provider: str
+    mode: str
     kind: str
     base_url: str
     default_model: str

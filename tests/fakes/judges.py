@@ -1,4 +1,4 @@
-"""A loopback server that speaks System One, OpenAI chat completions and Anthropic Messages."""
+"""A loopback server that speaks System One, chat completions, OpenAI Decisions and Anthropic Messages."""
 
 import asyncio
 import threading
@@ -16,6 +16,7 @@ from tests.fakes import faults, replies
 _ROUTES = {
     "/v1/systemone": faults.SYSTEM_ONE,
     "/chat/completions": faults.OPENAI,
+    "/openai/v1/decisions": faults.OPENAI,
     "/v1/messages": faults.ANTHROPIC,
 }
 
@@ -45,6 +46,8 @@ class FakeJudge:
         self.decide = replies.confident
         #: A prompt to a score, or to a str that is sent as the reply's text.
         self.grade = lambda prompt: 0.9
+        #: A prompt to the tokens of a reply with log probabilities: each is {text: probability}, said first.
+        self.tokens = lambda prompt: [{"Yes": 0.95, "No": 0.05}]
         #: A call to a Fault or None. It is asked as the call arrives, once that is in `requests`.
         self.fail = lambda call: None
         #: The model that replies name. None echoes the request's.
@@ -120,6 +123,10 @@ class FakeJudge:
         model = self.model or body["model"]
         if protocol == faults.SYSTEM_ONE:
             return replies.system_one(body, self.decide, model, tokens)
+        if "input" in body:
+            return replies.decisions(body, self.decide, model, tokens)
+        if body.get("logprobs"):
+            return replies.logprobs(body, self.tokens, model, tokens)
         build = replies.openai if protocol == faults.OPENAI else replies.anthropic
         return build(body, self.grade, model, tokens)
 

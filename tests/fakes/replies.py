@@ -1,6 +1,7 @@
-"""The successful replies of the three protocols."""
+"""The successful replies of each protocol."""
 
 import json
+import math
 
 
 def confident(state, question):
@@ -41,6 +42,54 @@ def _answer(question, decided):
         "confidence": round(max(0, 1 - spread / uniform_spread), 2),
         "legend": {str(level): text for level, text in enumerate(criteria)},
         "probabilities": {str(level): p for level, p in enumerate(decided)},
+    }
+
+
+def decisions(body, decide, model, tokens):
+    usage = {
+        "input_tokens": tokens,
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+        "output_tokens": 0,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": tokens,
+    }
+    answers = [_decision(json.loads(body["input"]), question, decide) for question in body["questions"]]
+    return {"model": model, "answers": answers, "usage": usage}
+
+
+def _decision(state, question, decide):
+    """`decide` gets the question in System One's form."""
+    kind = question["type"]
+    names = [
+        each.get("value") or each["label"] for each in question.get("choices", question.get("levels", []))
+    ]
+    asked = question | {"type": "noul" if kind == "predicate" else kind, "criteria": names}
+    if isinstance(decided := decide(state, asked), dict):
+        return decided
+    if kind == "predicate":
+        return {"type": kind, "name": None, "probability": decided}
+    listed = [
+        {"probability": p} | ({"value": name} if kind == "choice" else {"value": level, "label": name})
+        for level, (name, p) in enumerate(zip(names, decided, strict=True))
+    ]
+    answer = _answer(asked, decided)
+    return {name: answer[name] for name in ("type", kind, "confidence")} | {"probabilities": listed}
+
+
+def logprobs(body, reply_tokens, model, tokens):
+    wanted = reply_tokens(body["messages"][-1]["content"])
+    written = wanted[: body.get("max_tokens", body.get("max_completion_tokens"))]
+    listed = [[{"token": text, "logprob": math.log(p)} for text, p in each.items()] for each in written]
+    reply = openai(body, lambda prompt: "".join(next(iter(each)) for each in written), model, tokens)
+    reply["choices"][0] |= {
+        "finish_reason": "stop" if written == wanted else "length",
+        "logprobs": {
+            "content": [each[0] | {"top_logprobs": each[: body["top_logprobs"]]} for each in listed]
+        },
+    }
+    count = len(written)
+    return reply | {
+        "usage": {"prompt_tokens": tokens, "completion_tokens": count, "total_tokens": tokens + count}
     }
 
 

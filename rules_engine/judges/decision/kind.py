@@ -1,5 +1,7 @@
 """Decision judges, which answer a question about a state with probabilities."""
 
+from typing import ClassVar
+
 from rules_engine.errors import Invalid
 from rules_engine.judges.decision.system_one import SystemOne
 from rules_engine.judges.hosted.kind import HostedKind
@@ -31,6 +33,7 @@ class DecisionKind(HostedKind):
     providers = _PROVIDERS
     has_confidence = True
     reads_decision = True
+    request_type: ClassVar[type[DecisionRequest]] = DecisionRequest
 
     def prepare(self, revision: Revision, subject: Subject, model: str) -> Rendering:
         rendering = read_variables(revision, revision.question, subject)
@@ -38,7 +41,7 @@ class DecisionKind(HostedKind):
             return rendering
         instructions, named = revision.question.question(rendering.values)
         state = named if revision.question.variables and not revision.template.state else rendering.values
-        request = DecisionRequest(model, state, (revision.decision.question(instructions),))
+        request = self.request_type(model, state, (revision.decision.question(instructions),))
         return Rendering(rendering.values, {}, request)
 
     def probe(self, model: str) -> Request:
@@ -53,7 +56,9 @@ class DecisionKind(HostedKind):
     def meaning(self, revision: Revision) -> list[object]:
         template, decision = revision.template, revision.decision
         passing = {"noul": decision.threshold, "choice": template.clean_value}.get(decision.type)
-        return [self.text(template), decision.type, decision.options, decision.levels, passing]
+        asked: list[object] = [self.text(template), decision.type, decision.options, decision.levels, passing]
+        # One model's probabilities differ from mode to mode.
+        return [*asked, self.mode] if self.mode else asked
 
     def check(self, revision: Revision) -> None:
         if revision.question.has_filters:

@@ -26,7 +26,7 @@ class SystemOne:
     requires_cap = False
 
     def __init__(self, connection: Connection) -> None:
-        self._extra = merge_params(connection.default_params).extra
+        self.extra = merge_params(connection.default_params).extra
 
     def path(self, base_path: str) -> str:
         # Some hosts take the same body at /decisions.
@@ -41,7 +41,7 @@ class SystemOne:
     def body(self, request: Request) -> dict[str, Any]:
         request = decision_request(request)
         return {
-            **self._extra,
+            **self.extra,
             "model": request.model,
             "state": dict(request.state),
             "questions": {f"q{n}": _question(question) for n, question in enumerate(request.questions)},
@@ -54,8 +54,8 @@ class SystemOne:
         answers = reply.get("answers")
         if not isinstance(answers, dict):
             problem = Unreadable("the reply has no answers. Check that baseUrl is a System One host")
-            return ParsedReply((problem,) * len(questions), tokens)
-        return ParsedReply(tuple(_answer(q, answers.get(f"q{n}")) for n, q in enumerate(questions)), tokens)
+            return Reading((problem,) * len(questions), tokens)
+        return Reading(tuple(read_answer(q, answers.get(f"q{n}")) for n, q in enumerate(questions)), tokens)
 
 
 def decision_request(request: Request) -> DecisionRequest:
@@ -73,7 +73,8 @@ def _question(question: Question) -> dict[str, Any]:
     return body
 
 
-def _answer(question: Question, given: object) -> Answer:
+def read_answer(question: Question, given: object) -> Answer:
+    """One answer of a reply, checked against its question."""
     if given is None:
         return Declined("the judge left this question unanswered")
     answer = as_object(given)
