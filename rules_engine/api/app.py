@@ -8,14 +8,18 @@ from fastapi.security import APIKeyHeader
 
 from rules_engine.api import (
     backfills,
+    causes,
     configuration,
     connections,
     evaluations,
+    improving,
     labels,
+    learning,
     metrics,
     otlp_http,
     rules,
     scores,
+    security,
     stats,
     suites,
     templates,
@@ -34,6 +38,7 @@ _ROUTERS = (
     templates.router,
     rules.router,
     stats.router,
+    causes.router,
     connections.router,
     scores.router,
     evaluations.router,
@@ -42,6 +47,9 @@ _ROUTERS = (
     suites.router,
     labels.router,
     trust.router,
+    learning.router,
+    improving.router,
+    security.router,
     configuration.router,
 )
 

@@ -9,7 +9,15 @@ from rules_engine.insights import evaluations, verdicts
 from rules_engine.insights.evaluations import EvaluationSearch
 from rules_engine.schemas.base import Page, Paged, epoch
 from rules_engine.schemas.evaluations import EvaluationOut, Status, VerdictOut
-from rules_engine.web.parameters import App, FiltersQuery, SpanIdQuery, TraceIdQuery, paging, query_filters
+from rules_engine.web.parameters import (
+    App,
+    FiltersQuery,
+    SpanIdQuery,
+    TraceIdQuery,
+    VariablesQuery,
+    paging,
+    query_filters,
+)
 
 router = APIRouter(tags=["Evaluations"])
 
@@ -48,8 +56,9 @@ async def list_verdicts(
     start: datetime | None = None,
     end: datetime | None = None,
     filters: FiltersQuery = None,
+    variables: VariablesQuery = False,
 ) -> Paged[VerdictOut]:
     """One row for each target that the rule admitted, newest first, for the chain that starts at the rule."""
     ids = (rule_id, trace_id or None, span_id or None)
     search = EvaluationSearch(*ids, start=epoch(start), end=epoch(end), filters=query_filters(filters))
-    return await verdicts.list_verdicts(app, search, passed, page)
+    return await verdicts.list_verdicts(app, search, passed, page, seen=variables)

@@ -1,5 +1,6 @@
 """Routes for scores."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Annotated
 
@@ -10,8 +11,16 @@ from rules_engine.insights import scores
 from rules_engine.insights.scores import ScoreSearch
 from rules_engine.insights.scores_csv import DOWNLOAD_HEADERS, scores_csv
 from rules_engine.schemas.base import Page, epoch
-from rules_engine.schemas.scores import NewScore, ScoreList, ScoreOut
-from rules_engine.web.parameters import App, FiltersQuery, SpanIdQuery, TraceIdQuery, paging, query_filters
+from rules_engine.schemas.scores import NewScore, ScoreList, ScoreOrder, ScoreOut
+from rules_engine.web.parameters import (
+    App,
+    FiltersQuery,
+    SpanIdQuery,
+    TraceIdQuery,
+    VariablesQuery,
+    paging,
+    query_filters,
+)
 
 router = APIRouter(tags=["Scores"])
 
@@ -41,9 +50,15 @@ _Search = Annotated[ScoreSearch, Depends(_search)]
 
 
 @router.get("/v2/scores")
-async def list_scores(app: App, page: Annotated[Page, paging(2000)], search: _Search) -> ScoreList:
+async def list_scores(
+    app: App,
+    page: Annotated[Page, paging(2000)],
+    search: _Search,
+    order: ScoreOrder = "newest",
+    variables: VariablesQuery = False,
+) -> ScoreList:
     """Newest first. A failed evaluation is a row with the status `error` and no value."""
-    return await scores.list_scores(app, search, page)
+    return await scores.list_scores(app, replace(search, order=order), page, seen=variables)
 
 
 @router.get(

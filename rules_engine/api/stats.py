@@ -13,7 +13,7 @@ from rules_engine.schemas.diagnostics import Diagnostic
 from rules_engine.schemas.forecasts import Forecast
 from rules_engine.schemas.stats import Stats
 from rules_engine.schemas.trials import PreviewRequest
-from rules_engine.web.parameters import App, FiltersQuery, query_filters
+from rules_engine.web.parameters import App, FiltersQuery, StepQuery, query_filters
 
 router = APIRouter(tags=["Rules"])
 
@@ -24,7 +24,7 @@ async def rule_stats(
     rule_id: str,
     start: datetime | None = None,
     end: datetime | None = None,
-    step: Annotated[int | None, Query(alias="stepSeconds", ge=60, le=2**30, multiple_of=60)] = None,
+    step: StepQuery = None,
     filters: FiltersQuery = None,
 ) -> Stats:
     """By default, for the last 24 hours. Totals are kept by the minute, and by the hour after two days."""

@@ -13,8 +13,8 @@ from rules_engine.cli.choosing import FilterOption, JsonOption, find_rule, parse
 from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
 from rules_engine.cli.look import print_table
 from rules_engine.cli.terminal import err, say, tell
-from rules_engine.console.formats import money, percent, plural
 from rules_engine.errors import Invalid, SpanjudgeError, Unavailable
+from rules_engine.formats import money, percent, plural
 
 _RUNS = "/v2/backfills"
 _FLAGS = {

@@ -7,9 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
+from rules_engine.cli.client import Client
 from rules_engine.errors import Invalid
 from rules_engine.rules.spelling import suggest
 
+RuleArgument = Annotated[str, typer.Argument(help="A rule's name or id.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 FilterOption = Annotated[
     list[str] | None,
@@ -32,6 +34,10 @@ def find_rule(rules: Sequence[dict[str, Any]], wanted: str) -> dict[str, Any]:
         remedy = suggest(wanted, [rule["name"] for rule in rules]) if rules else "The server has no rules."
         raise Invalid("", f"There is no rule {wanted!r}", remedy)
     return found[0]
+
+
+def rule_id_of(client: Client, wanted: str) -> str:
+    return str(find_rule(client.call("GET", "/evaluation-rules")["data"], wanted)["id"])
 
 
 def parse_time(text: str, flag: str, now: datetime) -> datetime:

@@ -9,10 +9,17 @@ from typing import Annotated, Any, Literal
 import typer
 from rich.table import Column, Table
 
-from rules_engine.cli.choosing import FilterOption, JsonOption, find_rule, parse_filters, parse_time
+from rules_engine.cli.choosing import (
+    FilterOption,
+    JsonOption,
+    find_rule,
+    parse_filters,
+    parse_time,
+    rule_id_of,
+)
 from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
 from rules_engine.cli.terminal import err, out, plain, say, tell
-from rules_engine.console.formats import clip, count, decimal, money, percent
+from rules_engine.formats import clip, count, decimal, money, percent
 
 Json = Mapping[str, Any]
 
@@ -34,7 +41,7 @@ def rules(
     as_json: JsonOption = False,
     url: UrlOption = DEFAULT_URL,
 ) -> None:
-    """List the rules, with their scores, pass rate and cost."""
+    """List the rules, each with the pass rate of its whole chain and of its own scores, and its cost."""
     start = parse_time(since, "--since", datetime.now(UTC)).isoformat()
     with Client(url) as client:
         known = client.call("GET", "/evaluation-rules")["data"]
@@ -47,7 +54,18 @@ def rules(
             rule["stats"] = stats
     if as_json:
         return print(json.dumps({"data": chosen}, indent=2))
-    headers = ("Rule", "State", "Judge", "Scored", "Pass", "Undecided", "Capped", "Failed", "Cost")
+    headers = (
+        "Rule",
+        "State",
+        "Judge",
+        "Scored",
+        "Pass",
+        "Undecided",
+        "Own pass",
+        "Capped",
+        "Failed",
+        "Cost",
+    )
     rows = [_rule_row(rule, connections.get(rule["llmConnectionId"])) for rule in chosen]
     print_table(headers, rows, "No rules. Create some in the console, or with spanjudge apply.")
     for rule in chosen:
@@ -85,7 +103,7 @@ def scores(
     }
     with Client(url) as client:
         if rule:
-            query["ruleId"] = find_rule(client.call("GET", "/evaluation-rules")["data"], rule)["id"]
+            query["ruleId"] = rule_id_of(client, rule)
         first = client.call("GET", "/v2/scores", **query)
         found, meta = list(islice(_all_scores(client, query, first), limit)), first["meta"]
     if meta["traceFiltersTruncated"]:
@@ -129,8 +147,9 @@ def _rule_row(rule: Json, connection: Json | None) -> Sequence[str]:
         "active" if rule["enabled"] else "paused",
         judge,
         count(stats["scored"]),
+        percent(stats["chain"]["passRate"]),
+        percent(stats["chain"]["undecidedShare"]),
         percent(stats["passRate"]),
-        percent(stats["undecidedShare"]),
         count(stats["capped"]),
         count(stats["failed"]),
         ("≥ " if stats["unpriced"] and stats["costUsd"] is not None else "") + money(stats["costUsd"]),

@@ -7,7 +7,21 @@ from typing import Annotated
 
 import typer
 
-from rules_engine.cli import backfill, configure, database, demo, importing, look, run_tests, serve, trust
+from rules_engine.cli import (
+    backfill,
+    causes,
+    configure,
+    database,
+    demo,
+    importing,
+    improving,
+    learning,
+    look,
+    run_tests,
+    security,
+    serve,
+    trust,
+)
 from rules_engine.cli.terminal import complain, say
 from rules_engine.errors import Conflict, Invalid, NotFound, SpanjudgeError, TooLarge
 
@@ -15,7 +29,18 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(serve.serve)
 app.command()(demo.demo)
 app.command("import")(importing.import_files)
-for _commands in (configure, look, run_tests, backfill, trust, database):
+for _commands in (
+    configure,
+    look,
+    causes,
+    run_tests,
+    backfill,
+    trust,
+    learning,
+    improving,
+    security,
+    database,
+):
     _commands.register(app)
 
 

@@ -29,6 +29,7 @@ def serve(
     span_retention_days: Annotated[float | None, _flag("0 keeps spans for ever.", "30")] = None,
     score_retention_days: Annotated[float | None, _flag("0 keeps scores for ever.", "0")] = None,
     content_wait_seconds: Annotated[float | None, _flag("The wait for content in log records.", "8")] = None,
+    public_url: Annotated[str | None, typer.Option(help="The console's URL, for links in notices.")] = None,
     log_level: Annotated[str | None, _flag("debug, info, warning or error.", "info")] = None,
 ) -> None:
     """Receive spans, judge them, and serve the API. Each flag is also a SPANJUDGE_* variable."""

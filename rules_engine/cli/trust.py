@@ -98,7 +98,7 @@ def calibrate(
 
 
 def _describe(result: dict[str, Any]) -> None:
-    from rules_engine.console.formats import money, percent
+    from rules_engine.formats import money, percent
 
     certified = result["confidence"] is not None
     say(result["explanation"], "green" if certified else "")

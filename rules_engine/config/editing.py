@@ -1,6 +1,6 @@
 """Changing templates, connections and rules. One editor's changes take effect together, or not at all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from rules_engine.pipeline.plan import RULE_DELETED
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.rule import Revision, Rule
 from rules_engine.rules.template import Template, check_template
-from rules_engine.store import buckets, configuration, evaluations
+from rules_engine.store import buckets, configuration, evaluations, verdicts
 from rules_engine.store.configuration import StoredConnection
 from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.sql import Tx
@@ -103,6 +103,8 @@ class Editor:
         number = configuration.add_revision(self.tx, rule, template, self.now)
         buckets.create(self.tx, rule.id)
         queue = self.runtime.queue
+        if old and rule.parents != old.parents:
+            self._outdate_verdicts(rule.id, {*rule.parents, *old.parents})
         if old and rule.connection_id != old.connection_id:
             queue.put(self.tx, evaluations.move_rule(self.tx, rule.id, number, rule.connection_id))
         if (
@@ -120,12 +122,18 @@ class Editor:
         self.catalog.rule(rule_id)
         if dependents := self.catalog.chains.dependents(rule_id):
             raise Conflict(_still_needed("rule", dependents), [(rule.id, rule.name) for rule in dependents])
+        self._outdate_verdicts(rule_id, self.catalog.rules[rule_id].rule.parents)
         configuration.delete_rule(self.tx, rule_id)
         buckets.remove(self.tx, rule_id)
         evaluations.end_pending(
             self.tx, EvaluationQuery(rule_id), "skipped", "rule_deleted", RULE_DELETED, self.now
         )
         self._reread()
+
+    def _outdate_verdicts(self, rule_id: str, parents: Collection[str]) -> None:
+        """The chains that a rule joins or leaves get their stored verdicts worked out again."""
+        if above := [found for parent in parents for found in (parent, *self.catalog.chains.above(parent))]:
+            verdicts.mark_outdated(self.tx, above, rule_id, self.now)
 
     def _put_connection(self, connection: Connection) -> None:
         old = self.catalog.connections.get(connection.id)

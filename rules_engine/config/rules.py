@@ -21,7 +21,14 @@ RULE_FIELDS = {name: name for name in RuleChange.model_fields} | {
     "llm_connection_id": "connection_id",
     "depends_on_rule_ids": "parent_ids",
 }
-_CLEARABLE = ("settle_seconds", "filters", "variable_mapping", "model_params", "depends_on_rule_ids")
+_CLEARABLE = (
+    "settle_seconds",
+    "filters",
+    "variable_mapping",
+    "model_params",
+    "depends_on_rule_ids",
+    "alerts",
+)
 _ZERO_RATE = "samplingRate 0 is read as not set, so all matches are judged. To judge none, pause the rule."
 
 

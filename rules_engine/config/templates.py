@@ -19,8 +19,7 @@ _UNSUPPORTED_TYPES = ("code", "webhook", "output_comparer")
 
 async def list_templates(pipeline: Pipeline, page: Page) -> TemplateList:
     templates = list((await pipeline.catalog()).templates.values())
-    shown = templates[page.offset : page.offset + page.limit]
-    return TemplateList(data=list(map(template_out, shown)), meta=page.meta(len(templates)))
+    return TemplateList(data=list(map(template_out, page.of(templates))), meta=page.meta(len(templates)))
 
 
 async def get_template(pipeline: Pipeline, template_id: str) -> TemplateOut:

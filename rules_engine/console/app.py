@@ -19,14 +19,18 @@ from fastapi.staticfiles import StaticFiles
 
 from rules_engine.console import (
     backfills,
+    causes,
     connections,
     error_pages,
     evaluators,
+    improving,
+    learning,
     library,
     login,
     review,
     rule_form,
     scores,
+    security,
     suites,
     traces,
     trust,
@@ -38,6 +42,7 @@ _ROUTERS = (
     login.router,
     rule_form.router,
     evaluators.router,
+    causes.router,
     library.router,
     scores.router,
     traces.router,
@@ -45,6 +50,9 @@ _ROUTERS = (
     backfills.router,
     suites.router,
     trust.router,
+    learning.router,
+    improving.router,
+    security.router,
     review.router,
 )
 

@@ -1,5 +1,6 @@
 """The list of rules, and a rule's overview, execution log and configuration."""
 
+from operator import attrgetter
 from typing import Annotated, get_args
 
 from fastapi import APIRouter, Path, Query, Request, Response
@@ -10,7 +11,7 @@ from rules_engine.console import trust
 from rules_engine.console.drawer import render_tab
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import local_path, redirect, render
-from rules_engine.console.periods import PERIODS, seconds_of
+from rules_engine.console.periods import seconds_of
 from rules_engine.console.plots import Line
 from rules_engine.insights.diagnostics import diagnose
 from rules_engine.insights.evaluations import EvaluationSearch, list_evaluations, retry_evaluation, scores_of
@@ -18,6 +19,9 @@ from rules_engine.insights.overview import rule_rows, score_histogram
 from rules_engine.insights.stats import rule_stats
 from rules_engine.insights.traces import has_spans
 from rules_engine.judges.providers import model_for
+from rules_engine.monitoring.alerts import list_alerts
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.schemas.alerts import AlertOut
 from rules_engine.schemas.base import Page, moment
 from rules_engine.schemas.evaluations import Status
 from rules_engine.schemas.rules import RuleChange
@@ -37,6 +41,7 @@ async def evaluators_page(request: Request, app: App) -> Response:
         catalog=catalog,
         rule_rows=await rule_rows(app, catalog),
         diagnostics=await diagnose(app),
+        alerts=await _alerts(app, None),
         has_spans=await has_spans(app),
     )
 
@@ -52,7 +57,7 @@ async def overview_tab(request: Request, app: App, rule_id: str, period: str = "
         request,
         rule_id,
         "rule_overview.html",
-        periods=PERIODS,
+        alerts=await _alerts(app, rule_id),
         period=period,
         stats=stats,
         lines=_lines(stats),
@@ -116,16 +121,21 @@ async def retry(request: Request, app: App, evaluation_id: Annotated[int, Path(g
     return redirect(local_path(form.text("next")), "The evaluation is queued again.")
 
 
+async def _alerts(app: Pipeline, rule_id: str | None) -> list[AlertOut]:
+    return (await list_alerts(app, rule_id, "alerting", Page())).data
+
+
 def _lines(stats: Stats) -> list[Line]:
-    """The lines of the chart of scores over time."""
-    drawn = (
+    """The lines of the chart over time. The rule's own pass rate is there where the chain's differs."""
+    drawn = [
+        ("Pass rate", "chain.pass_rate", "good"),
+        *([("This rule alone", "pass_rate", "muted")] if stats.pass_rate != stats.chain.pass_rate else []),
         ("Mean score", "mean_value", "accent"),
-        ("Pass rate", "pass_rate", "good"),
-        ("Undecided share", "undecided_share", "warn"),
-    )
+        ("Undecided share", "chain.undecided_share", "warn"),
+    ]
     # Quiet steps are left out, or sparse traffic would be dots with no line.
     busy = [point for point in stats.series if point.scored or point.declined]
     return [
-        Line(name, [(point.start, getattr(point, field)) for point in busy], tone, dashed=tone == "warn")
+        Line(name, [(point.start, attrgetter(field)(point)) for point in busy], tone, dashed=tone == "warn")
         for name, field, tone in drawn
     ]

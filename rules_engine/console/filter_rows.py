@@ -3,12 +3,11 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from rules_engine.console.forms import Form
 from rules_engine.errors import Invalid
-from rules_engine.insights.recent_fields import RecentFields
-from rules_engine.rules.fields import COLUMNS, SPAN_PREFIX
 from rules_engine.rules.filters import Filter, parse_filters
 
 OPERATORS = {
@@ -51,12 +50,20 @@ def read(form: Form, old: Any = None) -> list[Any]:
     return [kept.get(row) or _entry(index, *row) for index, row in enumerate(rows)]
 
 
-def controls(form: Form, recent: RecentFields) -> dict[str, Any]:
+def search_filters(form: Form) -> tuple[Filter, ...]:
+    return parse_filters(read(form), for_search=True)
+
+
+def rows_of(filters: Sequence[Filter]) -> list[Row]:
+    return list(map(_row, filters))
+
+
+def controls(form: Form, names: Sequence[str]) -> dict[str, Any]:
     """What filter_rows.html needs. The last row is always an empty one."""
     return {
         "filter_count": sum(name.endswith("].name") for name in form if _CONTROL.fullmatch(name)) + 1,
         "filter_operators": list(OPERATORS.items()),
-        "filter_names": [*COLUMNS, *(SPAN_PREFIX + name for name in recent.attributes), *recent.resources],
+        "filter_names": names,
     }
 
 

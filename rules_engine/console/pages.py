@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from rules_engine.console import formats, plots
+from rules_engine import formats
+from rules_engine.console import plots
+from rules_engine.console.periods import PERIODS
 
 STATIC = Path(__file__).parent / "static"
 HEADERS = {
@@ -63,6 +66,15 @@ def link(path: str, /, **query: object) -> str:
     return f"{path}?{urlencode(given, doseq=True)}" if given else path
 
 
+def filter_query(filters: Iterable[tuple[str, str, str]]) -> dict[str, str]:
+    """The parameters that fill a page's filter rows, from each filter's name, operator and value."""
+    return {
+        f"filters[{index}].{part}": text
+        for index, row in enumerate(filters)
+        for part, text in zip(("name", "type", "value"), row, strict=True)
+    }
+
+
 def here(request: Request, /, **changes: object) -> str:
     """This page's URL with some parameters changed. None takes one away."""
     query = {name: request.query_params.getlist(name) for name in request.query_params}
@@ -85,7 +97,9 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(formats.FILTERS)
-    environment.globals.update(asset=asset, link=link, here=here, plots=plots)
+    environment.globals.update(
+        asset=asset, link=link, here=here, plots=plots, periods=PERIODS, filter_query=filter_query
+    )
     for name in ("ui", "fields", "charts"):
         environment.globals[name] = environment.get_template(f"{name}.html").module
     return environment

@@ -1,6 +1,8 @@
 """The periods that pages offer."""
 
+from rules_engine.console.forms import Form
 from rules_engine.errors import Invalid
+from rules_engine.schemas.base import epoch
 
 PERIODS = {"1h": 3600, "6h": 6 * 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
 
@@ -9,3 +11,21 @@ def seconds_of(period: str) -> int:
     if period not in PERIODS:
         raise Invalid("period", "is not a period", f"Use one of {', '.join(PERIODS)}.")
     return PERIODS[period]
+
+
+def read_period(form: Form, now: float, default: str = "") -> tuple[float | None, float | None]:
+    """The start and end that a form's `fields.period` controls give. None leaves that side open."""
+    if "period" not in form:
+        form.set("period", "custom" if form.text("start") or form.text("end") else default)
+    if (period := form.text("period")) != "custom":
+        return now - seconds_of(period) if period else None, None
+    start, end = epoch(form.time("start")), epoch(form.time("end"))
+    if start is not None and end is not None and start >= end:
+        raise Invalid("end", "is not after the start")
+    return start, end
+
+
+def period_query(form: Form) -> dict[str, str]:
+    """The parameters that carry a form's period to another page."""
+    names = ("period", "start", "end") if form.text("period") == "custom" else ("period",)
+    return {name: form.text(name) for name in names}

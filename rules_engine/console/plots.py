@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 
-from rules_engine.console.formats import utc
+from rules_engine.formats import utc
 
 Time = datetime | float
 

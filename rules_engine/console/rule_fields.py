@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from rules_engine.console import filter_rows
-from rules_engine.console.formats import pretty
 from rules_engine.console.forms import Form, as_percentage
 from rules_engine.errors import Invalid
+from rules_engine.formats import pretty
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.variables import parse_mapping
+from rules_engine.rules.written import WrittenAlert
 from rules_engine.spans.text import as_text
 
 #: The choice of a field that is typed in, because no recent span has it.
@@ -51,6 +52,8 @@ def form_of(revision: Revision) -> Form:
     for name, source in revision.sources.items():
         form.set(f"variableMapping.{name}", source.field)
         form.set(f"variableMapping.{name}.jsonPath", source.path_text)
+    for kind, threshold in reversed(revision.alerts):
+        form.set(f"alerts.{kind}", threshold if kind == "silentMinutes" else as_percentage(threshold))
     filter_rows.show(form, revision.filters)
     return form
 
@@ -70,6 +73,7 @@ def read_rule(form: Form, old: Revision, *, reads_decision: bool) -> dict[str, A
         "auditRate": lambda: form.share("auditRate") or 0.0,
         "dependsOnRuleIds": lambda: _listed(rule.parent_ids) if {*parents} == {*rule.parents} else parents,
         "filters": lambda: filter_rows.read(form, rule.filters) or (None if rule.filters else rule.filters),
+        "alerts": lambda: _alerts(form, shown, old),
         "variableMapping": lambda: _mapping(form, old),
         "modelParams": lambda: _params(form, shown, old, reads_decision),
     }
@@ -104,6 +108,23 @@ def _cap(form: Form) -> int:
     if (cap := form.whole("maxInvocationsPerHour")) is None:
         raise Invalid("maxInvocationsPerHour", "is required", "0 means no cap.")
     return cap
+
+
+def _alerts(form: Form, shown: Form, old: Revision) -> Any:
+    """The form has a control for the first condition of each kind. Further ones are kept."""
+    controls = {kind: f"alerts.{kind}" for kind in WrittenAlert.__annotations__}
+    if all(form.text(control) == shown.text(control) for control in controls.values()):
+        return old.rule.alerts
+    found = []
+    for kind, control in controls.items():
+        value = form.number(control) if kind == "silentMinutes" else form.share(control)
+        if value is not None and (value <= 0 or (kind != "silentMinutes" and value == 1)):
+            raise Invalid(
+                control, "is not above 0" if value <= 0 else "is not below 100", "Leave it empty for none."
+            )
+        further = [condition.threshold for condition in old.alerts if condition.kind == kind][1:]
+        found += [{kind: threshold} for threshold in (value, *further) if threshold is not None]
+    return found or None
 
 
 def _mapping(form: Form, old: Revision) -> Any:

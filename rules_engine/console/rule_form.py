@@ -7,10 +7,10 @@ from fastapi import APIRouter, Request, Response
 
 from rules_engine.config.rules import create_rule, update_rule
 from rules_engine.console import filter_rows, rule_fields
-from rules_engine.console.formats import clip
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import redirect, render
 from rules_engine.errors import Invalid, NotFound
+from rules_engine.formats import clip
 from rules_engine.insights.forecast import forecast
 from rules_engine.insights.recent_fields import recent_fields
 from rules_engine.insights.trials import draft_revision, preview_rule, run_rule
@@ -149,7 +149,7 @@ async def _page(
         other_field=rule_fields.OTHER_FIELD,
         samples=list(samples.items()),
         field_groups=groups,
-        **filter_rows.controls(form, recent),
+        **filter_rows.controls(form, recent.filter_names(for_search=False)),
     )
 
 

@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 from rules_engine.console import filter_rows
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import HEADERS, render
-from rules_engine.console.periods import PERIODS, seconds_of
+from rules_engine.console.periods import read_period
 from rules_engine.errors import Invalid
 from rules_engine.insights.recent_fields import recent_fields
 from rules_engine.insights.scores import ScoreSearch, list_scores, score_names
@@ -16,8 +16,7 @@ from rules_engine.insights.scores_csv import DOWNLOAD_HEADERS, scores_csv
 from rules_engine.insights.search import MAX_CANDIDATES
 from rules_engine.insights.traces import has_spans
 from rules_engine.pipeline.pipeline import Pipeline
-from rules_engine.rules.filters import parse_filters
-from rules_engine.schemas.base import Page, epoch
+from rules_engine.schemas.base import Page
 from rules_engine.schemas.scores import ScoreList
 from rules_engine.web.parameters import App, paging
 
@@ -51,8 +50,7 @@ async def scores_page(request: Request, app: App, page: Annotated[Page, paging(2
         has_scores=bool(names),
         has_spans=await has_spans(app),
         rule=(await app.catalog()).rules.get(form.text("ruleId")),
-        periods=PERIODS,
-        **filter_rows.controls(form, await recent_fields(app)),
+        **filter_rows.controls(form, (await recent_fields(app)).filter_names(for_search=True)),
     )
 
 
@@ -65,23 +63,14 @@ async def download_scores(request: Request, app: App) -> Response:
 
 def _search(app: Pipeline, form: Form) -> ScoreSearch:
     """The search that the page's form asks for."""
-    written = filter_rows.read(form)
-    if "period" not in form and (form.text("start") or form.text("end")):
-        form.set("period", "custom")
-    start = end = None
-    if (period := form.text("period")) == "custom":
-        start, end = epoch(form.time("start")), epoch(form.time("end"))
-    elif period:
-        start = app.runtime.clock() - seconds_of(period)
+    filters = filter_rows.search_filters(form)
+    start, end = read_period(form, app.runtime.clock())
     least, most = form.number("min"), form.number("max")
-    if start is not None and end is not None and start >= end:
-        raise Invalid("end", "is not after the start")
     if least is not None and most is not None and least > most:
         raise Invalid("max", "is below the least value")
     if (verdict := _VERDICTS.get(form.text("verdict"))) is None:
         raise Invalid("verdict", "is not a verdict", f"Use one of {', '.join(filter(None, _VERDICTS))}.")
     name, rule_id = form.raw("name") or None, form.text("ruleId") or None
-    filters = parse_filters(written)
     return ScoreSearch(
         name, rule_id, start=start, end=end, least=least, most=most, filters=filters, **verdict
     )

@@ -137,6 +137,7 @@ def _document(form: Form) -> dict[str, Any]:
         mode="monitoring",
         evaluationWindow=form.whole("evaluationWindow"),
         delayWindow=form.whole("delayWindow"),
+        minSample=form.whole("minSample"),
         connection=form.text("connection"),
         thresholds=[threshold],
     )

@@ -8,11 +8,11 @@ from fastapi import APIRouter, Request, Response
 from markupsafe import Markup
 
 from rules_engine.console.drawer import render_tab
-from rules_engine.console.formats import utc
 from rules_engine.console.forms import Form, as_percentage
 from rules_engine.console.pages import fragment, redirect
 from rules_engine.console.plots import position
 from rules_engine.errors import Invalid
+from rules_engine.formats import utc
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.schemas.calibrations import Calibrate, CalibrationOut, GateOut
 from rules_engine.trust.calibration import calibrate_rule, forget_calibration, require_gate

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from rules_engine.pipeline.ingest_refusals import Refusals
 from rules_engine.pipeline.runtime import DAY, Runtime
-from rules_engine.store import evaluations, meters, outbox
+from rules_engine.store import alerts, evaluations, meters, outbox
 from rules_engine.store.counts import HOUR, Counts
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.exports import MeterRow
@@ -25,7 +25,15 @@ _RISING = {
 }
 _OUTCOMES = ("scored", "declined", "skipped", "failed", "capped", "sampled_out")
 _FOR_COST = ("cost_usd", "priced", "unpriced")
-_FOR_RATES = ("scored", "declined", "passed", "not_passed")
+_FOR_RATES = (
+    "scored",
+    "declined",
+    "passed",
+    "not_passed",
+    "chain_passed",
+    "chain_not_passed",
+    "chain_undecided",
+)
 
 
 class Scraper:
@@ -80,6 +88,7 @@ class _Reading(Collector):
         yield from self._totals(totals)
         yield from self._cost(totals)
         yield from self._rates()
+        yield from self._alerts()
         yield from self._scores(written)
         yield from self._queue()
         yield from self._connections()
@@ -112,16 +121,28 @@ class _Reading(Collector):
         yield from (cost, unpriced)
 
     def _rates(self) -> Iterator[Metric]:
-        passing = _gauge("rule_pass_rate", "Of the sure verdicts, the share that passed.", *_RULE, "window")
-        text = "Of what was judged, the share that the pass rate leaves out."
-        undecided = _gauge("rule_undecided_share", text, *_RULE, "window")
+        texts = {
+            "chain_pass_rate": "Of the final verdicts of the chain from this rule, the share that passed.",
+            "chain_undecided_share": "Of what the chain judged, the share that its pass rate leaves out.",
+            "rule_pass_rate": "Of the rule's own sure verdicts, the share that passed.",
+            "rule_undecided_share": "Of what was judged, the share that the pass rate leaves out.",
+        }
+        families = [_gauge(name, text, *_RULE, "window") for name, text in texts.items()]
         for window, seconds in WINDOWS.items():
             recent = meters.counts_since(self._tx, self._rules, self._now - seconds, _FOR_RATES)
-            for rule_id, total in recent.items():
-                for family, share in ((passing, total.pass_rate), (undecided, total.undecided_share)):
+            for rule_id, own in recent.items():
+                shares = (own.chain.pass_rate, own.chain.undecided_share, own.pass_rate, own.undecided_share)
+                for family, share in zip(families, shares, strict=True):
                     if share is not None:
                         family.add_metric([*self._rules[rule_id], window], share)
-        yield from (passing, undecided)
+        yield from families
+
+    def _alerts(self) -> Iterator[Metric]:
+        family = _gauge("rule_alerting", "1 while this condition of the rule holds.", *_RULE, "condition")
+        for (rule_id, condition), watch in alerts.watches(self._tx).items():
+            if rule_id in self._rules:
+                family.add_metric([*self._rules[rule_id], condition], bool(watch.alert_id))
+        yield family
 
     def _scores(self, written: Mapping[str, Sequence[MeterRow]]) -> Iterator[Metric]:
         scores = _counter("rule_scores", "Scores written, with those later replaced.", *_RULE, "result")

@@ -56,7 +56,7 @@ class NoticeCourier(Courier):
         body = {
             "type": notice.event,
             "timestamp": datetime.fromtimestamp(now, UTC),
-            "text": inert(notice.text),
+            "text": f"{inert(notice.text)} {html.escape(notice.link, quote=False)}".rstrip(),
             "data": dict(notice.details),
             "mrkdwn": False,
             "unfurl_links": False,

@@ -55,7 +55,7 @@ def _diagnose(tx: Tx, catalog: Catalog, revisions: Sequence[Revision], now: floa
             continue
         # Totals are by the minute, and the minute of a change holds some of the old rule's.
         since = max(now - DAY, revision.started_at + (MINUTE if revision.number > 1 else 0))
-        totals = sum(counts.series(tx, rule.id, since, now + 1, int(DAY)).values(), Counts())
+        totals = counts.total(tx, rule.id, since, now + 1)
         if not totals.matched and (totals.seen or rule.scope == "session"):
             found += _unmatched(revision, totals, newest())
         found += _unscored(tx, revision, totals)

@@ -1,10 +1,9 @@
 """The execution log: listing evaluations with their reasons, and retrying them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from rules_engine.insights.scores import score_out
-from rules_engine.insights.search import Candidates, in_batches
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.plan import PAUSED
 from rules_engine.pipeline.reopen import retry
@@ -60,15 +59,6 @@ def evaluation_page(tx: Tx, query: EvaluationQuery, page: Page) -> tuple[list[Ev
     most = None if query.status == "pending" else page.offset + page.limit + _MAX_COUNTED
     total = evaluations.total(tx, query, most)
     return evaluations.page(tx, query, page.limit, page.offset), page.meta(total, exact=total != most)
-
-
-def newest_evaluations(tx: Tx, query: EvaluationQuery) -> Candidates[Evaluation]:
-    """The evaluations that a search by filters looks at."""
-
-    def read_after(last: Evaluation | None, limit: int) -> list[Evaluation]:
-        return evaluations.page(tx, replace(query, before_id=last.id if last else None), limit)
-
-    return Candidates(tx, in_batches(read_after))
 
 
 def reason_of(row: Evaluation, catalog: Catalog, score: Score | None) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rules_engine.pipeline.pipeline import Pipeline
-from rules_engine.rules.fields import RESOURCE_PREFIX
+from rules_engine.rules.fields import COLUMNS, RESOURCE_PREFIX, SPAN_PREFIX, TRACE_PREFIX
 from rules_engine.spans.reading import describe
 from rules_engine.spans.span import Span
 from rules_engine.store import spans
@@ -21,6 +21,12 @@ class RecentFields:
     resources: list[str]
     #: Newest first.
     calls: list[Span]
+    #: The attributes of roots, with the prefix for a span's ancestors.
+    inherited: list[str]
+
+    def filter_names(self, *, for_search: bool) -> list[str]:
+        own = [*COLUMNS, *(SPAN_PREFIX + name for name in self.attributes), *self.resources]
+        return own + self.inherited if for_search else own
 
 
 async def recent_fields(pipeline: Pipeline) -> RecentFields:
@@ -34,6 +40,7 @@ def _read(tx: Tx) -> RecentFields:
         _shortest({name for span in newest for name in span.attributes}),
         _shortest({RESOURCE_PREFIX + name for span in newest for name in span.resource}),
         [span for span in newest if describe(span).role == "call"],
+        _shortest({TRACE_PREFIX + name for span in newest if not span.parent_id for name in span.attributes}),
     )
 
 

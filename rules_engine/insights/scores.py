@@ -2,25 +2,24 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import groupby
 
 from rules_engine.errors import Invalid, NotFound
-from rules_engine.insights.search import Candidates, in_batches, matching_rows
+from rules_engine.insights.judged_values import judged_values, target_of_score
+from rules_engine.insights.search import BATCH_ROWS, MAX_COUNTED, FilterSearch, in_batches, matching_targets
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.filters import Filter
 from rules_engine.rules.target import Target
 from rules_engine.schemas.base import Page, moment, required
-from rules_engine.schemas.scores import FailureSummary, NewScore, ScoreList, ScoreOut
+from rules_engine.schemas.scores import FailureSummary, NewScore, ScoreList, ScoreOrder, ScoreOut
 from rules_engine.store import evaluations, scores, spans
-from rules_engine.store.scores import Failures, ScoreQuery
+from rules_engine.store.scores import Candidate, Failures, ScoreQuery
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
 
-#: A count that no running total gives stops this far past the page.
-_MAX_COUNTED = 10_000
 #: Failures that another try cannot mend unless something is changed.
 _PERMANENT = ("bad_request", "no_connection")
 _SHOWN_COLUMNS = ScoreOut.model_fields.keys() & Score.model_fields.keys()
@@ -31,29 +30,63 @@ _POSTED_COLUMNS = {
 }
 
 
+def _worst_first(score: Candidate) -> tuple[int, float]:
+    """Failures, then unsure verdicts, then passes, each from the worse end of its scale."""
+    value = score.value or 0.0
+    rank = {False: 0, True: 2, None: 3}[score.would_pass]
+    return 1 if score.unsure else rank, 1 - value if score.higher_is_better is False else value
+
+
+_ORDERS: dict[ScoreOrder, Callable[[Candidate], tuple[int, float]]] = {
+    "newest": lambda _: (0, 0.0),
+    "worst": _worst_first,
+    "lowest": lambda score: (score.value is None, score.value or 0.0),
+    "highest": lambda score: (score.value is None, -(score.value or 0.0)),
+}
+
+
 @dataclass(frozen=True, slots=True)
 class ScoreSearch(ScoreQuery):
     """Selects scores by their own columns, and by filters on the spans that were judged."""
 
     filters: Sequence[Filter] = ()
+    #: Any other than newest sorts the newest `MAX_COUNTED` matches.
+    order: ScoreOrder = "newest"
 
 
-async def list_scores(pipeline: Pipeline, search: ScoreSearch, page: Page) -> ScoreList:
-    """A page of scores, newest first, with a summary of the failures that the search selects."""
+async def list_scores(
+    pipeline: Pipeline, search: ScoreSearch, page: Page, *, seen: bool = False
+) -> ScoreList:
+    """A page of scores, with a summary of the search's failures. `seen` adds what each judge saw."""
+    plain = not search.filters and search.order == "newest"
 
     def read(tx: Tx) -> ScoreList:
-        if search.filters:
-            candidates = Candidates(tx, in_batches(partial(scores.after, tx, search)))
-            found, meta = candidates.select(lambda batch: matching_rows(tx, batch, search.filters), page)
-        else:
+        if plain:
             found = scores.page(tx, search, page.limit, page.offset)
-            total, exact = scores.total(tx, search, page.offset + page.limit + _MAX_COUNTED)
+            total, exact = scores.total(tx, search, page.offset + page.limit + MAX_COUNTED)
             meta = page.meta(total, exact=exact)
+        else:
+            filtering = FilterSearch(tx, search.filters, search.rule_id)
+            most = MAX_COUNTED + (page.offset + page.limit if search.order == "newest" else 0)
+            matches, exact = filtering.first(candidate_batches(tx, search, filtering), most)
+            matches.sort(key=_ORDERS[search.order])
+            found = scores.by_serials(tx, [match.serial for match in page.of(matches)])
+            meta = page.meta(len(matches), exact=exact, stopped_early=filtering.stopped_early)
         by_name = groupby(_failures(tx, search), key=lambda failures: failures.name)
-        summary = [_summary(list(group)) for _, group in by_name]
-        return ScoreList(data=scores_out(tx, found), meta=meta, summary=summary)
+        data = scores_out(tx, found)
+        for shown, values in zip(
+            data, judged_values(tx, pipeline.runtime, found) if seen else (), strict=False
+        ):
+            shown.variables = values
+        return ScoreList(data=data, meta=meta, summary=[_summary(list(group)) for _, group in by_name])
 
-    return await (pipeline.database.search if search.filters else pipeline.database.read)(read)
+    return await (pipeline.database.read if plain else pipeline.database.search)(read)
+
+
+def candidate_batches(tx: Tx, search: ScoreSearch, filtering: FilterSearch) -> Iterator[list[Candidate]]:
+    """The scores that may pass a search, newest first."""
+    holders = filtering.rare_holders()
+    return in_batches(partial(scores.candidates, tx, search, holders), BATCH_ROWS + len(holders or ()))
 
 
 async def score_names(pipeline: Pipeline) -> list[str]:
@@ -61,7 +94,15 @@ async def score_names(pipeline: Pipeline) -> list[str]:
 
 
 async def get_score(pipeline: Pipeline, score_id: str) -> ScoreOut:
-    return await pipeline.database.read(_score, score_id)
+    """A score, with what its judge saw."""
+
+    def read(tx: Tx) -> ScoreOut:
+        if (score := scores.by_id(tx, score_id)) is None:
+            raise NotFound(f"There is no score with the id {score_id[:100]!r}.")
+        [shown], [values] = scores_out(tx, [score]), judged_values(tx, pipeline.runtime, [score], whole=True)
+        return shown.model_copy(update={"variables": values})
+
+    return await pipeline.database.read(read)
 
 
 async def create_score(pipeline: Pipeline, body: NewScore) -> ScoreOut:
@@ -92,7 +133,9 @@ async def create_score(pipeline: Pipeline, body: NewScore) -> ScoreOut:
             raise Invalid("id", "belongs to a rule's score", "Leave it out to have one made.")
         scores.remove(tx, [score_id] if old else [])
         scores.add(tx, [{**row, "created_at": old.created_at if old else now}])
-        return _score(tx, score_id)
+        stored = scores.by_id(tx, score_id)
+        assert stored is not None
+        return score_out(stored)
 
     return await pipeline.database.write(write)
 
@@ -112,10 +155,7 @@ def scores_out(tx: Tx, found: Sequence[Score]) -> list[ScoreOut]:
 
 
 def score_out(score: Score, *, outdated: bool = False) -> ScoreOut:
-    # A posted score's ids may have any form.
-    span_id = score.target.removeprefix(score.trace_id)
-    posted = Target("span" if span_id else "trace", score.trace_id, span_id)
-    target = Target.of(score.target) if score.rule_id else posted
+    target = target_of_score(score)
     derived = {
         "evaluator_name": score.name if score.rule_id else "",
         "rule_id": score.rule_id or None,
@@ -151,13 +191,10 @@ def _failures(tx: Tx, search: ScoreSearch) -> list[Failures]:
     if not (search.filters and unfiltered):
         return unfiltered
     newest = scores.page(tx, replace(search, failed=True), scores.SUMMARISED_FAILURES)
-    times = defaultdict(list)
-    for score in matching_rows(tx, newest, search.filters):
+    times, keys = (
+        defaultdict(list),
+        matching_targets(tx, {Target.of(s.target) for s in newest}, search.filters),
+    )
+    for score in (score for score in newest if score.target in keys):
         times[score.name, score.error_class].append(score.created_at)
     return [Failures(*kind, len(when), max(when)) for kind, when in sorted(times.items())]
-
-
-def _score(tx: Tx, score_id: str) -> ScoreOut:
-    if (score := scores.by_id(tx, score_id)) is None:
-        raise NotFound(f"There is no score with the id {score_id[:100]!r}.")
-    return scores_out(tx, [score])[0]

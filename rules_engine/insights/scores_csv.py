@@ -1,53 +1,54 @@
-"""Scores as a CSV file that is safe to open in a spreadsheet."""
+"""Scores as a CSV file."""
 
-import csv
-import io
-from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import Any
+from collections.abc import AsyncIterator
 
+from rules_engine.insights.judged_values import judged_values
 from rules_engine.insights.scores import ScoreSearch, score_out
-from rules_engine.insights.search import BATCH_ROWS, matching_rows
+from rules_engine.insights.search import FilterSearch
 from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.spans.text import as_text
+from rules_engine.spreadsheets import BYTE_ORDER_MARK, csv_lines
 from rules_engine.store import scores
+from rules_engine.store.scores import Candidate
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
 
 DOWNLOAD_HEADERS = {"Content-Disposition": 'attachment; filename="scores.csv"'}
+
 _COLUMNS = (
     *("createdAt", "name", "value", "stringValue", "passed", "unsure", "confidence", "comment", "status"),
     *("errorMessage", "traceId", "observationId", "sessionId", "ruleId", "origin", "model", "inputTokens"),
     *("outputTokens", "costUsd", "latencyMs", "id"),
 )
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+_TEXTS = ("query", "generation")
+_BATCH_ROWS = 500
 
 
 async def scores_csv(pipeline: Pipeline, search: ScoreSearch) -> AsyncIterator[str]:
-    """Every score that the search selects, however many, newest first and a batch at a time."""
+    """Every score that the search selects, however many, with the start of the texts that were judged."""
 
-    def read(tx: Tx, last: Score | None) -> tuple[str, Score | None]:
-        batch = scores.after(tx, search, last, BATCH_ROWS)
-        kept = matching_rows(tx, batch, search.filters)
-        rows = (score_out(score).model_dump(mode="json", by_alias=True) for score in kept)
-        return _lines([row[name] for name in _COLUMNS] for row in rows), batch[-1] if batch else None
+    def lines(tx: Tx, batch: list[Score]) -> str:
+        rows = []
+        for score, values in zip(batch, judged_values(tx, pipeline.runtime, batch), strict=True):
+            fields, values = score_out(score).model_dump(mode="json", by_alias=True), values or {}
+            texts = [values.pop(name, "") for name in _TEXTS]
+            rows.append([*(fields[name] for name in _COLUMNS), *texts, as_text(values) if values else ""])
+        return csv_lines(rows)
 
-    # Without the byte order mark, Excel reads UTF-8 as the system's code page.
-    yield "\ufeff" + _lines([_COLUMNS])
-    text, last = await pipeline.database.search(read, None)
+    yield BYTE_ORDER_MARK + csv_lines([(*_COLUMNS, *_TEXTS, "otherVariables")])
+    async for batch in all_scores(pipeline, search):
+        yield await pipeline.database.search(lines, batch)
+
+
+async def all_scores(pipeline: Pipeline, search: ScoreSearch) -> AsyncIterator[list[Score]]:
+    """Every score that the search selects, newest first. Each batch is a read of its own."""
+
+    def read(tx: Tx, last: Candidate | None) -> tuple[list[Score], Candidate | None]:
+        batch = scores.candidates(tx, search, None, last, _BATCH_ROWS)
+        kept = FilterSearch(tx, search.filters, search.rule_id).matching(batch)
+        return scores.by_serials(tx, [each.serial for each in kept]), batch[-1] if batch else None
+
+    batch, last = await pipeline.database.search(read, None)
     while last:
-        yield text
-        text, last = await pipeline.database.search(read, last)
-
-
-def _lines(rows: Iterable[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows([_cell(value) for value in row] for row in rows)
-    return text.getvalue()
-
-
-def _cell(value: Any) -> Any:
-    """An apostrophe makes a spreadsheet take the rest as text. Numbers stay numbers."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, str) and (value.lstrip().startswith(_FORMULA_STARTS) or not value[:1].isprintable()):
-        return f"'{value}"
-    return value
+        yield batch
+        batch, last = await pipeline.database.search(read, last)

@@ -2,20 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from rules_engine.errors import Invalid
-from rules_engine.insights.evaluations import newest_evaluations
-from rules_engine.insights.search import MAX_CANDIDATES, matching_rows
+from rules_engine.insights.search import BATCH_ROWS, MAX_CANDIDATES, FilterSearch, in_batches
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import DAY
 from rules_engine.pipeline.totals import COUNTED_COLUMNS, amounts_of
 from rules_engine.rules.filters import Filter
-from rules_engine.schemas.base import epoch, moment
-from rules_engine.schemas.stats import CountsOut, Point, Stats
-from rules_engine.store import counts, scores
-from rules_engine.store.counts import HOUR, MINUTE, MINUTES_KEPT_SECONDS, Counts
+from rules_engine.schemas.base import moment, period
+from rules_engine.schemas.stats import ChainOut, CountsOut, Point, Stats
+from rules_engine.store import counts, evaluations, scores
+from rules_engine.store.counts import COUNTED_UNDER, HOUR, MINUTE, MINUTES_KEPT_SECONDS, Counts, VerdictCounts
+from rules_engine.store.database import renew_snapshot
 from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
@@ -24,7 +25,6 @@ from rules_engine.store.tables.work import Evaluation
 MAX_POINTS = 2000
 _STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 12 * HOUR, 24 * HOUR)
 _USUAL_POINTS = 100
-_LAST_SECOND = 253402214400
 #: What a rule left out has no row, so no filter can be tried on it.
 _UNFILTERABLE = ("seen", "matched", "sampled_out", "capped")
 _TOO_MANY = f"filters were tried on the newest {MAX_CANDIDATES:,} targets only. Give a shorter period."
@@ -41,11 +41,8 @@ async def rule_stats(
     """What the rule did in a period, by default the last day, in all and in steps of so many seconds."""
     (await pipeline.catalog()).rule(rule_id)
     now = pipeline.runtime.clock()
-    until = min(max(epoch(end) or 0.0, 0.0), _LAST_SECOND) if end else now
-    since = max(epoch(start) or 0.0, 0.0) if start else max(until - DAY, 0.0)
-    if since >= until:
-        raise Invalid("start", "is not before the end", "Give an earlier start, or a later end.")
-    step = step or _step(until - since, HOUR if since < now - MINUTES_KEPT_SECONDS else MINUTE)
+    since, until = period(start, end, now)
+    step = step or round_step(until - since, HOUR if since < now - MINUTES_KEPT_SECONDS else MINUTE)
     starts = range(int(since) // step * step, int(until) + (until % step > 0), step)
     if len(starts) > MAX_POINTS:
         raise Invalid(
@@ -69,14 +66,19 @@ async def rule_stats(
     )
 
 
-def _step(seconds: float, least: int) -> int:
+def round_step(seconds: float, least: int) -> int:
     """The shortest round step that covers the period in the usual number of points."""
     whole_days = int(seconds / _USUAL_POINTS / DAY + 1) * int(DAY)
     return next((step for step in _STEPS if step >= least and seconds / step <= _USUAL_POINTS), whole_days)
 
 
+def chain_out(chain: VerdictCounts) -> ChainOut:
+    return ChainOut(**chain._asdict(), pass_rate=chain.pass_rate, undecided_share=chain.undecided_share)
+
+
 def _fields(totals: Counts) -> dict[str, Any]:
-    return {name: getattr(totals, name) for name in CountsOut.model_fields} | {"cost_usd": totals.cost}
+    fields = {name: getattr(totals, name) for name in CountsOut.model_fields}
+    return fields | {"cost_usd": totals.cost, "chain": chain_out(totals.chain)}
 
 
 def _filtered_series(
@@ -84,13 +86,21 @@ def _filtered_series(
 ) -> tuple[dict[int, Counts], bool]:
     """The totals of the matching targets by the start of each step, and whether older ones went unread."""
     sums: dict[int, Counter[Any]] = defaultdict(Counter)
-    candidates = newest_evaluations(tx, query)
-    for batch in candidates:
-        rows = matching_rows(tx, batch, filters)
+    filtering = FilterSearch(tx, filters, query.rule_id)
+    query = replace(query, holders=filtering.rare_holders())
+
+    def following(last: Evaluation | None, limit: int) -> list[Evaluation]:
+        return evaluations.page(tx, replace(query, before_id=last.id if last else None), limit)
+
+    for batch in in_batches(following, BATCH_ROWS):
+        rows = filtering.matching(batch)
         found = scores.of_evaluations(tx, [row.id for row in rows])
         for row in rows:
             sums[int(row.counted_at) // step * step].update(_amounts(row, found.get(row.id)))
-    return {start: Counts(**amounts) for start, amounts in sums.items()}, candidates.stopped_early
+        if filtering.stopped_early:
+            break
+        renew_snapshot(tx)
+    return {start: Counts(**amounts) for start, amounts in sums.items()}, filtering.stopped_early
 
 
 def _amounts(row: Evaluation, score: Score | None) -> dict[str, float]:
@@ -101,4 +111,6 @@ def _amounts(row: Evaluation, score: Score | None) -> dict[str, float]:
         amounts |= {"priced": 1, "cost_usd": row.cost_usd}
     elif row.status in ("scored", "declined"):
         amounts["unpriced"] = 1
+    if row.verdict:
+        amounts[f"chain_{COUNTED_UNDER[row.verdict]}"] = 1
     return amounts | {"escalated": bool(score and score.escalated)}

@@ -7,7 +7,7 @@ from typing import Any
 from rules_engine.errors import NotFound
 from rules_engine.insights.explain import Explanation, explain
 from rules_engine.insights.scores import scores_out
-from rules_engine.insights.search import Candidates, matching_ids
+from rules_engine.insights.search import Candidates, matching_spans
 from rules_engine.pipeline.loading import spans_of
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
@@ -53,8 +53,11 @@ async def list_spans(pipeline: Pipeline, search: SpanSearch, page: Page) -> Page
     def read(tx: Tx) -> Paged[SpanOut]:
         if search.filters:
             # Only ids are kept meanwhile, since the matches may be large.
-            candidates = Candidates(tx, spans.scan(tx, search))
-            ids, meta = candidates.select(lambda batch: matching_ids(batch, search.filters), page)
+            pages = ([stored.span for stored in batch] for batch in spans.scan(tx, search))
+            targets, meta = Candidates(tx, pages).select(
+                lambda some: matching_spans(tx, some, search.filters), page
+            )
+            ids = [(target.trace_id, target.span_id) for target in targets]
             found = list(spans.for_showing(spans.each_by_ids(tx, ids)))
             found.sort(key=lambda stored: (stored.span.start_ns / 1e9, stored.id), reverse=True)
         else:

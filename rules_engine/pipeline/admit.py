@@ -85,11 +85,14 @@ class Admissions:
         )
 
     def write(self) -> None:
+        self.write_evaluations()
+        self.totals.write()
+
+    def write_evaluations(self) -> None:
         self._apply_caps()
         evaluations.add(self.tx, self._rows)
         new = (Job(row["connection_id"], row["target"], row["priority"], self.now) for row in self._rows)
         self._queue.put(self.tx, dict.fromkeys((*new, *self.jobs)))
-        self.totals.write()
 
     def _apply_caps(self) -> None:
         if not self._under_cap:

@@ -18,7 +18,7 @@ from rules_engine.spans.otlp import Batch, decode_few_spans, decode_logs, decode
 from rules_engine.spans.otlp_outline import TRACES, Encoding, Faults, Signal
 from rules_engine.spans.otlp_pieces import Pieces, decoded_size
 from rules_engine.spans.span import Span
-from rules_engine.store import evaluations, spans
+from rules_engine.store import evaluations, spans, verdicts
 from rules_engine.store.batcher import Batcher
 from rules_engine.store.sql import Tx
 
@@ -184,6 +184,7 @@ class Ingest:
         admissions, offered = Admissions(tx, runtime.queue, now), 0
         for received, rows in batches:
             new = spans.add(tx, rows, now)
+            verdicts.wake_traces(tx, {trace_id for trace_id, _ in new}, now)
             fresh: dict[spans.SpanIds, Span] = {}
             for span in received:
                 if (ids := (span.trace_id, span.span_id)) in new:

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 #: After this many faults in a row, the connection rests between rounds of calls.
 _FAULTS_BEFORE_REST = 20
 _REST_SECONDS = 2.0
+#: Once every call has failed for this long, users are shown the cause.
+_FAILING_SECONDS = 2.0
 _LOOK_AGAIN_SECONDS = 0.1
 _PROBE_SECONDS = (3.0, 60.0)
 
@@ -34,7 +36,9 @@ class Limiter:
     slots: asyncio.Semaphore
     #: The end of a wait that the judge asked for. It is known here before the database has it.
     wait_until: float = 0.0
+    #: The calls that have failed in a row, and when the first of them did.
     faults: int = 0
+    failing_since: float = 0.0
     calls: int = 0
     probed_at: float = 0.0
     writing: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -82,12 +86,15 @@ class Limiters:
             raise
         except TryLater as error:
             limiter.faults += 1
+            failing_since = limiter.failing_since = limiter.failing_since or self._runtime.clock()
             wait = error.wait_seconds or (_REST_SECONDS if limiter.faults >= _FAULTS_BEFORE_REST else 0.0)
             if wait:
                 limiter.wait_until = self._runtime.clock() + max(self._left(limiter.wait_until), wait)
                 await self._store_state(limiter, str(error), wait_until=limiter.wait_until)
+            elif self._runtime.clock() - failing_since >= _FAILING_SECONDS:
+                await self._store_state(limiter, str(error))
             raise
-        limiter.faults = 0
+        limiter.faults, limiter.failing_since = 0, 0.0
         stored = self._runtime.catalogs.latest.connections.get(limiter.stored.connection.id)
         if stored and stored.status_reason and not self.closed_for(stored.connection.id):
             await self._store_state(limiter, "")

@@ -48,16 +48,18 @@ def load_targets(
     targets: Collection[Target],
     with_documents: Collection[Target],
     allowance: Allowance | None = None,
+    as_of: float | None = None,
 ) -> dict[Target, LoadedTarget]:
     """Reads the targets, but for those whose spans are gone. Span targets share their queries.
 
     Raises `TooLarge` when all of them together exceed the allowance, which is one target's by default.
+    With `as_of`, a trace or session has only the spans that had arrived by then.
     """
     allowance = allowance or Allowance(MAX_TARGET_BYTES)
     span_targets = [target for target in targets if target.scope == "span"]
     found = _load_spans(tx, span_targets, with_documents, allowance)
     for target in targets:
-        if target.scope != "span" and (whole := _load_trace_or_session(tx, target, allowance)):
+        if target.scope != "span" and (whole := _load_trace_or_session(tx, target, allowance, as_of)):
             found[target] = whole
     return found
 
@@ -74,11 +76,12 @@ def spans_of(tx: Tx, target: Target, filter_lists: Iterable[Sequence[Filter]]) -
     """The few spans of a target that these filters can be tried on in place of all, in order of arrival.
 
     A target matches if any of its spans does, so one span that passes a list stands for all of them.
-    The newest span is always there, and so is a model call if the target has one.
+    The newest span is always there, and so are a model call and a root if the target has them.
     """
     lists = [list(filters) for filters in filter_lists]
     # Each filter alone too, so that a refusal can name the one that no span passes.
     wanted = [("everything", []), ("foreign", []), ("calls", []), *(("foreign", each) for each in lists)]
+    wanted += [("roots", [])]
     wanted += [("everything", [single]) for filters in lists for single in filters]
     kept: dict[int, StoredSpan] = {}
     looked = 0
@@ -102,8 +105,10 @@ def _all_spans(tx: Tx, target: Target, allowance: Allowance | None = None) -> It
     return spans.of_session(tx, target.session_id, MAX_SPANS + 1, allowance)
 
 
-def _load_trace_or_session(tx: Tx, target: Target, allowance: Allowance) -> LoadedTarget | None:
-    stored = list(_all_spans(tx, target, allowance))
+def _load_trace_or_session(
+    tx: Tx, target: Target, allowance: Allowance, as_of: float | None
+) -> LoadedTarget | None:
+    stored = [each for each in _all_spans(tx, target, allowance) if as_of is None or each.arrived_at <= as_of]
     if len(stored) > MAX_SPANS:
         raise TooLarge(f"There are more than {MAX_SPANS:,} spans to read.")
     if not stored:

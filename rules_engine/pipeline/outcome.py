@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rules_engine.judges.calls import asks_again
 from rules_engine.judges.judge import Usage
 from rules_engine.judges.kind import Kind
+from rules_engine.pipeline.faceting import TargetFacets
 from rules_engine.rules.questions import Answer, Declined, Request, Unreadable
 from rules_engine.rules.reasons import ErrorCode, ReasonCode, SkipCode, WaitCode
 from rules_engine.rules.rule import Revision
@@ -37,6 +38,7 @@ class Outcome(NamedTuple):
     #: environment and, by each dependent rule's id and revision, why its filters refuse them, or None.
     environment: str = ""
     mismatches: Mapping[tuple[str, int], str | None] = MappingProxyType({})
+    facets: TargetFacets = TargetFacets(complete=False)
     #: Pending means that it is put off until `not_before`.
     status: Status = "pending"
     code: ReasonCode = ""

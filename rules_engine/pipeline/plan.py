@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rules_engine.judges import kinds
 from rules_engine.judges.calls import MAX_REQUEST_BYTES, share_calls
+from rules_engine.pipeline.faceting import read_facets
 from rules_engine.pipeline.loading import LoadedTarget, load_targets
 from rules_engine.pipeline.outcome import Outcome
 from rules_engine.pipeline.runtime import Runtime
@@ -77,6 +78,8 @@ def prepare(tx: Tx, runtime: Runtime, due: Sequence[Outcome], allowance: Allowan
         else _with_request(outcome, loaded.get(outcome.target), runtime, catalog, now)
         for outcome in live
     ]
+    facets = read_facets(tx, {each.target: loaded[each.target].spans for each in prepared if each.request})
+    prepared = [each._replace(facets=facets[each.target]) if each.request else each for each in prepared]
     return [*stopped.values(), *prepared]
 
 

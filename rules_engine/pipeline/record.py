@@ -10,8 +10,9 @@ from rules_engine.pipeline.cap import waits_in_vain
 from rules_engine.pipeline.loading import spans_of
 from rules_engine.pipeline.outcome import Outcome
 from rules_engine.pipeline.reopen import forget
-from rules_engine.pipeline.runtime import Runtime
+from rules_engine.pipeline.runtime import FinalVerdict, Runtime
 from rules_engine.pipeline.totals import Totals
+from rules_engine.pipeline.verdicts import store_verdicts
 from rules_engine.rules.admission import audited, mismatch
 from rules_engine.rules.reasons import ReasonCode
 from rules_engine.rules.rule import Revision
@@ -23,6 +24,8 @@ from rules_engine.store.jobs import Job, Priority
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.work import Evaluation
 
+#: An ancestor may have come while the judge was asked, so it is looked for once more, soon.
+_ANCESTOR_SECONDS = 1.0
 _FROM_USAGE = ("model", "input_tokens", "output_tokens", "cost_usd", "priced_by", "latency_ms")
 _FROM_VERDICT = ("comment", "confidence", "probabilities", "unsure", "would_pass", "truncated")
 
@@ -97,9 +100,29 @@ class _Recording:
         scores.add(self._tx, self._scores)
         forget(self._tx, self._admissions.totals, self._replaced)
         evaluations.remove(self._tx, [row.id for row in self._replaced])
-        self._admissions.write()
+        self._admissions.write_evaluations()
+        final = self._store_verdicts() if self._ended else []
+        self._admissions.totals.write()
         for hook in self._runtime.hooks.on_scores if self._scores else ():
             hook(self._tx, self._scores)
+        for listener in self._runtime.hooks.on_verdicts if final else ():
+            listener(self._tx, self._catalog, final)
+
+    def _store_verdicts(self) -> list[FinalVerdict]:
+        """Stores the chains' verdicts, and gives those on live traffic that have just become final."""
+        ended = [outcome.evaluation for outcome in self._ended.values()]
+        facets = {key: outcome.facets.facets for key, outcome in self._ended.items()}
+        totals, targets = self._admissions.totals, {row.target for row in ended}
+        states = store_verdicts(self._tx, self._catalog, totals, targets, self._now, facets)
+        chains = {
+            (rule_id, row.target): row.counted_at
+            for row in ended
+            if row.run_id is None and row.origin != "audit"
+            for rule_id in (row.rule_id, *self._catalog.chains.above(row.rule_id))
+            if rule_id in self._catalog.rules and self._catalog.rules[rule_id].rule.alerts
+        }
+        found = ((key, at, states.verdict(*key)) for key, at in chains.items())
+        return [FinalVerdict(key[0], verdict.passed, at) for key, at, verdict in found if not verdict.pending]
 
     def _change(self, row: Evaluation, outcome: Outcome) -> dict[str, Any]:
         pending, usage = outcome.status == "pending", outcome.usage
@@ -107,6 +130,7 @@ class _Recording:
         # An edit wakes the work that is put off by then, and this was not.
         resumed = outcome.code == "rule_paused" and (current is None or current.rule.enabled)
         resumed |= current is not None and waits_in_vain(outcome, row.token, current.rule.cap)
+        awaits_ancestor = outcome.status in ("scored", "declined") and not outcome.facets.complete
         costs = [cost for cost in (row.cost_usd, usage.cost_usd if usage else None) if cost is not None]
         return {
             "evaluation": row.id,
@@ -120,6 +144,7 @@ class _Recording:
             "cost_usd": sum(costs) if costs else None,
             "finding": outcome.finding,
             "finished_at": None if pending else self._now,
+            "facets_due_at": self._now + _ANCESTOR_SECONDS if awaits_ancestor else None,
         }
 
     def _replace_earlier_rounds(self, row: Evaluation, outcome: Outcome) -> None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from rules_engine.queue.interface import Queue
-from rules_engine.store.catalog import CatalogCache
+from rules_engine.store.catalog import Catalog, CatalogCache
 from rules_engine.store.database import Database
 from rules_engine.store.sql import Tx
 from rules_engine.store.vault import Vault
@@ -22,6 +22,8 @@ class PipelineOptions:
     content_wait_seconds: float = 8.0
     #: How long calls in hand may go on at shutdown.
     grace_seconds: float = 8.0
+    #: Where people reach the console, for the links in notices. It has no trailing slash.
+    public_url: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,14 +36,26 @@ class Notice:
     text: str
     #: JSON, with keys in camel case.
     details: Mapping[str, Any] = field(default_factory=dict)
+    #: A page of our own, which unlike the text may become a link in a chat.
+    link: str = ""
+
+
+class FinalVerdict(NamedTuple):
+    """A chain's last word on a target of live traffic."""
+
+    rule_id: str
+    passed: bool | None
+    counted_at: float
 
 
 @dataclass(frozen=True, slots=True)
 class Hooks:
-    """Listeners to scores and notices. They run in the same transaction, so nothing is lost."""
+    """Listeners to scores, verdicts and notices. They run in the same transaction, so nothing is lost."""
 
     #: With the new rows of the scores table.
     on_scores: list[Callable[[Tx, Sequence[Mapping[str, Any]]], None]] = field(default_factory=list)
+    #: Only for rules that have alerts.
+    on_verdicts: list[Callable[[Tx, Catalog, Sequence[FinalVerdict]], None]] = field(default_factory=list)
     on_notice: list[Callable[[Tx, Notice], None]] = field(default_factory=list)
 
     def notify(self, tx: Tx, notice: Notice) -> None:

@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rules_engine.store import counts
-from rules_engine.store.counts import HOUR, MINUTE, CountChanges, Counts
+from rules_engine.store.counts import COUNTED_UNDER, HOUR, MINUTE, CountChanges, Counts
+from rules_engine.store.facets import FacetChanges, ids_in
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.work import Evaluation
+from rules_engine.store.verdicts import Stage
 
 #: The counts that a target is in once it has an evaluation.
 TAKEN = ("seen", "matched")
@@ -40,6 +42,7 @@ class Totals:
     def __init__(self, tx: Tx) -> None:
         self._tx = tx
         self._changes = CountChanges()
+        self._facets = FacetChanges()
         #: By rule and minute, the stored counts that `recount` has not yet taken from.
         self._left: dict[tuple[str, int], Counter[str]] = {}
 
@@ -64,6 +67,16 @@ class Totals:
         self._changes.add(
             row.rule_id, row.counted_at, amounts_of(row.status, row.reason_code, score), sign=-1
         )
+        self.verdict_changed(row, None, [])
+
+    def verdict_changed(self, row: Evaluation | Stage, verdict: str | None, facet_ids: Sequence[int]) -> None:
+        """Replaces the chain's verdict and the facets that the row has with these."""
+        old_ids = ids_in(row.facets)
+        for sign, word, ids in ((-1, row.verdict, old_ids), (1, verdict, facet_ids)):
+            if word:
+                self._changes.add(row.rule_id, row.counted_at, {f"chain_{COUNTED_UNDER[word]}": 1}, sign)
+                self._facets.count(ids, row.counted_at, word, sign)
+            self._facets.hold(row.id, ids, sign)
 
     def recount(self, rule_id: str, at: float, counted_as: Sequence[str], counted_at: float) -> None:
         """Counts a target as taken at `at`, and no longer as live traffic counted it: as capped, say."""
@@ -78,6 +91,7 @@ class Totals:
 
     def write(self) -> None:
         self._changes.write(self._tx)
+        self._facets.write(self._tx)
 
     def _left_in(self, rule_id: str, start: int) -> Counter[str]:
         if (rule_id, start) not in self._left:

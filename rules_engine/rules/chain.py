@@ -30,6 +30,11 @@ class Chains:
             depth += 1
         return depths
 
+    def above(self, rule_id: str) -> set[str]:
+        """The rules whose chains this one is in, without itself."""
+        parents = self._rules[rule_id].parents if rule_id in self._rules else ()
+        return {found for parent in parents for found in (parent, *self.above(parent))}
+
     def check(self, rule: Rule) -> None:
         """Raises `Invalid` unless the rule can be added, or take the place of the one with its id."""
         rules = {**self._rules, rule.id: rule}

@@ -9,6 +9,7 @@ from typing import Any
 
 import orjson
 
+from rules_engine.spans import inner_json
 from rules_engine.spans.reading import describe
 from rules_engine.spans.span import Span
 from rules_engine.spans.text import as_text
@@ -18,6 +19,11 @@ Reader = Callable[[Span], Spellings]
 
 SPAN_PREFIX = "span::"
 RESOURCE_PREFIX = "resource::"
+#: An attribute of the nearest ancestor that has it. Searches may use it, and rules may not.
+TRACE_PREFIX = "trace::"
+
+#: An attribute that holds a JSON object up to this long is opened one level.
+LONGEST_OPENED = 4096
 
 
 def spellings(value: Any) -> Spellings:
@@ -55,6 +61,12 @@ def _enum(prefix: str, *names: str) -> dict[int, Spellings]:
 _STATUSES = _enum("STATUS_CODE_", "unset", "ok", "error")
 _KINDS = _enum("SPAN_KIND_", "unspecified", "internal", "server", "client", "producer", "consumer")
 
+#: For the columns that have several spellings of one value: all of them, by the first.
+SYNONYMS = {
+    name: {written[0]: written for written in values.values()}
+    for name, values in (("span_status", _STATUSES), ("span_kind", _KINDS))
+}
+
 COLUMNS: dict[str, Reader] = {
     "service_name": lambda span: spellings(span.resource.get("service.name")),
     "span_name": lambda span: (span.name,),
@@ -65,16 +77,41 @@ COLUMNS: dict[str, Reader] = {
     "cluster": _resource("k8s.cluster.name", "cluster"),
     "namespace": _resource("k8s.namespace.name", "service.namespace", "namespace"),
     "model": lambda span: _known(describe(span).model, describe(span).response_model),
+    "response_model": lambda span: _known(describe(span).response_model),
     "session_id": lambda span: _known(describe(span).session_id),
     "user_id": lambda span: _known(describe(span).user_id),
     "duration_ms": lambda span: spellings((span.end_ns - span.start_ns) / 1e6),
 }
 
 
+def opened(value: Any) -> dict[str, Any]:
+    """The entries of a short JSON object, such as metadata. Anything else has none."""
+    return {} if isinstance(value, str) and len(value) > LONGEST_OPENED else inner_json.mapping(value)
+
+
 def field_reader(name: str) -> Reader | None:
-    """None if `name` is neither a column nor a prefixed attribute."""
-    if name.startswith(SPAN_PREFIX) and (attribute := name.removeprefix(SPAN_PREFIX)):
-        return lambda span: spellings(span.attributes.get(attribute))
+    """How to read a column or a prefixed attribute. None if the name is neither.
+
+    The reader of a `trace::` name is for an ancestor, and reads that span's own attribute.
+    """
+    for prefix in (SPAN_PREFIX, TRACE_PREFIX):
+        if name.startswith(prefix) and (key := name.removeprefix(prefix)):
+            return _attribute(key)
     if name.startswith(RESOURCE_PREFIX) and (key := name.removeprefix(RESOURCE_PREFIX)):
         return lambda span: spellings(span.resource.get(key))
     return COLUMNS.get(name)
+
+
+def _attribute(key: str) -> Reader:
+    """Reads an attribute or, as in `metadata.plan`, an entry of the object that one holds."""
+    splits = [(key[:at], key[at + 1 :]) for at, character in enumerate(key[:200]) if character == "."]
+
+    def read(span: Span) -> Spellings:
+        if (value := span.attributes.get(key)) is not None:
+            return spellings(value)
+        for outer, inner in splits:
+            if outer in span.attributes and (found := opened(span.attributes[outer]).get(inner)) is not None:
+                return spellings(found)
+        return ()
+
+    return read

@@ -9,7 +9,7 @@ from typing import Any
 import re2
 
 from rules_engine.errors import Invalid
-from rules_engine.rules.fields import COLUMNS, Reader, field_reader, spellings
+from rules_engine.rules.fields import COLUMNS, TRACE_PREFIX, Reader, field_reader, spellings
 from rules_engine.rules.spelling import suggest
 from rules_engine.rules.written import OPERATORS, WrittenFilter, check_keys
 
@@ -35,6 +35,14 @@ class Filter:
         """A negative filter passes the spans that have none of its `hits`, a missing field included."""
         return self.operator in _OPPOSITES
 
+    @property
+    def on_ancestors(self) -> bool:
+        return self.name.startswith(TRACE_PREFIX)
+
+    def passes(self, texts: Iterable[str]) -> bool:
+        """Whether a field with these spellings passes."""
+        return any(True for _ in self.hits(set(texts))) != self.negative
+
     def hits(self, texts: Set[str]) -> Iterable[str]:
         """Those of the texts that meet the operator, or its opposite if it is negative."""
         return texts & self.test if isinstance(self.test, frozenset) else filter(self.test, texts)
@@ -58,7 +66,7 @@ class _Remembered(dict[str, bool]):
         return answer
 
 
-def parse_filters(written: Any) -> tuple[Filter, ...]:
+def parse_filters(written: Any, *, for_search: bool = False) -> tuple[Filter, ...]:
     """Compiles a list of `WrittenFilter`, or raises `Invalid` with the place of the first fault."""
     if written is None or written == {}:
         return ()
@@ -67,7 +75,13 @@ def parse_filters(written: Any) -> tuple[Filter, ...]:
         raise Invalid("filters", "is not a list", remedy)
     if len(written) > MAX_FILTERS:
         raise Invalid("filters", f"has more than {MAX_FILTERS} entries", "Combine values with oneof.")
-    return tuple(_parse(entry, f"filters[{index}]") for index, entry in enumerate(written))
+    filters = tuple(_parse(entry, f"filters[{index}]") for index, entry in enumerate(written))
+    for index, parsed in enumerate(filters):
+        if parsed.on_ancestors and not for_search:
+            remedy = "Set the attribute on the span too, or judge whole traces and filter with span::."
+            problem = "a rule cannot wait for a span's ancestors, which arrive after it"
+            raise Invalid(f"filters[{index}].name", problem, remedy)
+    return filters
 
 
 def stored_filters(written: Any) -> Any:

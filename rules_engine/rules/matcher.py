@@ -24,6 +24,10 @@ class Matcher:
         #: For each field that has been read, the spans that have each of its spellings.
         self._holders: dict[str, dict[str, set[int]]] = {}
 
+    @property
+    def roots(self) -> frozenset[int]:
+        return frozenset(i for i, span in enumerate(self.spans) if not span.parent_id)
+
     def matching(self, filters: Iterable[Filter], among: Set[int]) -> Set[int]:
         for condition in filters:
             if not among:

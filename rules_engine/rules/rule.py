@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rules_engine.errors import Invalid
+from rules_engine.rules.alerts import AlertCondition, parse_alerts
 from rules_engine.rules.decision import Decision, parse_decision
 from rules_engine.rules.filters import Filter, parse_filters
 from rules_engine.rules.prompt import Prompt, parse_prompt
 from rules_engine.rules.target import Scope
 from rules_engine.rules.template import Template, check_model_params
 from rules_engine.rules.variables import Source, parse_mapping
-from rules_engine.rules.written import WrittenFilter, WrittenMapping
+from rules_engine.rules.written import WrittenAlert, WrittenFilter, WrittenMapping
 
 DEFAULT_SETTLE_SECONDS: dict[Scope, float] = {"span": 0.0, "trace": 10.0, "session": 300.0}
 MAX_SETTLE_SECONDS = 7 * 86400
@@ -41,6 +42,7 @@ class Rule:
     model_params: Mapping[str, Any] | None = None
     parent_ids: tuple[str, ...] | None = None
     audit_rate: float = 0.0
+    alerts: list[WrittenAlert] | None = None
     #: Set on a rule that serves a pass-rate test. Live traffic and the list of rules leave it out.
     test_id: str = ""
     #: Only stored and echoed.
@@ -73,6 +75,7 @@ class Revision:
     #: Empty means the connection's.
     model: str
     chat_params: Mapping[str, Any]
+    alerts: tuple[AlertCondition, ...]
 
     @property
     def salt(self) -> str:
@@ -105,6 +108,7 @@ def compile_rule(rule: Rule, template: Template, number: int = 0, started_at: fl
         decision=replace(parse_decision(params.pop("decision", None)), for_test=bool(rule.test_id)),
         model=params.pop("model", None) or "",
         chat_params=params,
+        alerts=parse_alerts(rule.alerts),
     )
 
 

@@ -72,6 +72,14 @@ class WrittenDecision(TypedDict, total=False):
     confidence: Annotated[Fraction, Field(description="Below it, a verdict is unsure")]
 
 
+class WrittenAlert(TypedDict, total=False):
+    """One of the three, on the verdicts of the rule's chain."""
+
+    below: Annotated[Fraction, Field(description="The pass rate is under this")]
+    drop: Annotated[Fraction, Field(description="The pass rate is this much under its usual level")]
+    silentMinutes: Annotated[float, Field(gt=0, description="No verdict has come for this long")]
+
+
 @with_config(extra="allow")
 class WrittenModelParams(TypedDict, total=False):
     """Any further key is a setting of a chat model."""

@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
@@ -15,6 +15,7 @@ from rules_engine.rules.spelling import suggest
 from rules_engine.spans.text import clean_text
 
 MAX_DEPTH = 32
+_LAST_SECOND = 253402214400
 
 _T = TypeVar("_T")
 
@@ -70,7 +71,7 @@ class Meta(Reply):
     total_pages: int
     #: False when there may be more than `totalItems`.
     total_is_exact: bool = True
-    #: True when `filters`, or `passed` on verdicts, were tried on the newest candidates only.
+    #: True when `filters` name a field that is no facet, and were tried on the newest candidates only.
     trace_filters_truncated: bool = False
 
 
@@ -90,6 +91,10 @@ class Page:
     @property
     def offset(self) -> int:
         return (self.number - 1) * self.limit
+
+    def of(self, items: Sequence[_T]) -> list[_T]:
+        """This page of a whole list."""
+        return list(items[self.offset : self.offset + self.limit])
 
     def meta(self, total: int, *, exact: bool = True, stopped_early: bool = False) -> Meta:
         return Meta(
@@ -115,6 +120,15 @@ def moment(seconds: float) -> datetime:
 def epoch(time: datetime | None) -> float | None:
     """A time without a zone is in UTC."""
     return None if time is None else (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+
+
+def period(start: datetime | None, end: datetime | None, now: float) -> tuple[float, float]:
+    """The seconds at which a period starts and ends. By default it is the day up to now."""
+    until = min(max(epoch(end) or 0.0, 0.0), _LAST_SECOND) if end else now
+    since = max(epoch(start) or 0.0, 0.0) if start else max(until - 86400, 0.0)
+    if since >= until:
+        raise Invalid("start", "is not before the end", "Give an earlier start, or a later end.")
+    return since, until
 
 
 def required(value: _T | None, field: str, remedy: str) -> _T:

@@ -40,6 +40,15 @@ class CascadeOut(Reply):
     last_judge_cost_usd: float | None
 
 
+class ChainEstimate(Reply):
+    """The pass rate by the verdicts of the whole chain, on the same scores and labels."""
+
+    judged: Rate
+    undecided_share: float | None
+    corrected: Rate | None
+    label_multiple: float | None
+
+
 class EstimateOut(Reply):
     rule_id: str
     #: The model whose scores are counted.
@@ -60,8 +69,9 @@ class EstimateOut(Reply):
     scores: int
     sampled: bool
     warnings: list[str]
-    #: Null unless other rules depend on this one.
+    #: Both null unless other rules depend on this one.
     cascade: CascadeOut | None
+    chain: ChainEstimate | None
 
 
 class BinOut(Reply):

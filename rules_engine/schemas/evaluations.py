@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Any, Literal
 
+from pydantic import Field
+
 from rules_engine.rules.reasons import ReasonCode
 from rules_engine.rules.target import Scope, Target
 from rules_engine.schemas.base import Reply
@@ -52,3 +54,6 @@ class VerdictOut(TargetOut):
     #: True while an evaluation in the chain is waiting, so that the verdict may still change.
     pending: bool
     labelled: bool
+    #: Where texts were asked for: the start of each variable, and the comment of the score that decided.
+    variables: dict[str, Any] | None = Field(None, exclude_if=lambda value: value is None)
+    comment: str | None = Field(None, exclude_if=lambda value: value is None)

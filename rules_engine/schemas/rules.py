@@ -6,7 +6,13 @@ from typing import Annotated, Any
 from pydantic import Field, GetPydanticSchema, TypeAdapter
 
 from rules_engine.rules.target import Scope
-from rules_engine.rules.written import Fraction, WrittenFilter, WrittenMapping, WrittenModelParams
+from rules_engine.rules.written import (
+    Fraction,
+    WrittenAlert,
+    WrittenFilter,
+    WrittenMapping,
+    WrittenModelParams,
+)
 from rules_engine.schemas.base import Body, Name, NewBody, Reply
 
 
@@ -20,6 +26,7 @@ def described_as(shape: Any) -> GetPydanticSchema:
 Filters = Annotated[Any, described_as(list[WrittenFilter] | None)]
 VariableMapping = Annotated[Any, described_as(WrittenMapping | None)]
 ModelParams = Annotated[dict[str, Any], described_as(WrittenModelParams)]
+Alerts = Annotated[Any, described_as(list[WrittenAlert] | None)]
 Rate = Annotated[float, described_as(Fraction)]
 
 
@@ -44,6 +51,7 @@ class RuleChange(Body):
     )
     llm_connection_id: Name | None = None
     depends_on_rule_ids: Annotated[list[Name], Field(max_length=100)] | None = None
+    alerts: Alerts = Field(None, description="When to send a notice about the verdicts of its chain")
 
 
 class NewRule(RuleChange, NewBody):
@@ -79,6 +87,7 @@ class RuleOut(Reply):
     model_params: ModelParams | None
     depends_on_rule_ids: list[str] | None
     audit_rate: float
+    alerts: Alerts
     revision: int
     #: What is allowed, but probably not meant.
     warnings: list[str]

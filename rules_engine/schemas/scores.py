@@ -1,13 +1,14 @@
 """Scores on the wire."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from rules_engine.rules.target import Scope
 from rules_engine.schemas.base import Id, Name, NewBody, Paged, Reply
 
+ScoreOrder = Literal["newest", "worst", "lowest", "highest"]
 Count = Annotated[int, Field(ge=0)]
 
 
@@ -84,6 +85,8 @@ class ScoreOut(Reply):
     updated_at: datetime
     #: True when its trace or session has got more spans since the judge was asked.
     outdated: bool
+    #: What the judge saw, by variable. Null unless it was asked for, and once the spans are gone.
+    variables: dict[str, Any] | None = None
 
 
 class FailureSummary(Reply):

@@ -5,7 +5,22 @@ from datetime import datetime
 from rules_engine.schemas.base import Reply
 
 
+class ChainOut(Reply):
+    """The final verdicts of the chain that starts at a rule. A label beats the judges."""
+
+    passed: int
+    not_passed: int
+    #: No judge was sure, or one has yet to answer.
+    undecided: int
+    #: Of the verdicts that passed or did not.
+    pass_rate: float | None
+    undecided_share: float | None
+
+
 class CountsOut(Reply):
+    """The fields beside `chain` are of the rule's own scores."""
+
+    chain: ChainOut
     #: These four are null under `filters`.
     seen: int | None
     matched: int | None

@@ -11,6 +11,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import uvicorn
@@ -20,6 +21,7 @@ from rules_engine.config.file.applying import apply_file
 from rules_engine.console import app as console
 from rules_engine.errors import Invalid
 from rules_engine.exports.sending import exporting
+from rules_engine.monitoring import alerts
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import DAY, PipelineOptions
 from rules_engine.server.scheduler import scheduled
@@ -61,7 +63,10 @@ async def serving(
     access = Access(settings.api_key.get_secret_value(), settings.ingest_key.get_secret_value())
     _check(settings, access)
     options = PipelineOptions(
-        settings.span_retention_days * DAY, settings.score_retention_days * DAY, settings.content_wait_seconds
+        settings.span_retention_days * DAY,
+        settings.score_retention_days * DAY,
+        settings.content_wait_seconds,
+        public_url=settings.public_url.rstrip("/"),
     )
     async with AsyncExitStack() as stack:
         secret_key = settings.secret_key.get_secret_value()
@@ -73,6 +78,7 @@ async def serving(
         app = create_app(pipeline, access)
         console.install(app)
         couriers = await stack.enter_async_context(exporting(pipeline.runtime))
+        pipeline.runtime.hooks.on_verdicts.append(partial(alerts.observe, pipeline.runtime))
         if settings.config:
             await apply_file(pipeline, settings.config)
         work = settings.role != "api"

@@ -25,6 +25,7 @@ async def tidy(runtime: Runtime, now: float | None = None) -> None:
     steps: list[tuple[_Step, float]] = [
         (retention.expire_scores, options.score_retention_seconds),
         (retention.expire_evaluations, options.score_retention_seconds),
+        (retention.expire_facets, options.score_retention_seconds),
         (retention.expire_spans, options.span_retention_seconds),
         (retention.expire_logs, options.span_retention_seconds),
     ]

@@ -24,6 +24,7 @@ class Settings(BaseSettings):
     span_retention_days: float = Field(default=30, ge=0)
     score_retention_days: float = Field(default=0, ge=0)
     content_wait_seconds: float = Field(default=8, ge=0, le=3600)
+    public_url: str = Field(default="", pattern=r"^(https?://[^\s?#@<>]+)?$")
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     api_key: SecretStr = SecretStr("")
     ingest_key: SecretStr = SecretStr("")
@@ -56,6 +57,8 @@ def load_settings(**flags: Any) -> Settings:
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
+        if name == "public_url":
+            problem["msg"] = "is not a plain http or https URL. Write it like https://spanjudge.example.com."
         raise Invalid(
             f"--{name.replace('_', '-')}" if name in given else _PREFIX + name.upper(), problem["msg"]
         ) from None

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from rules_engine.backfills.running import advance
 from rules_engine.exports import sending
 from rules_engine.exports.courier import Courier
-from rules_engine.monitoring import monitor
+from rules_engine.monitoring import alerts, monitor
+from rules_engine.pipeline.faceting import complete_facets
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.settle import settle
 from rules_engine.server import housekeeping
@@ -22,6 +23,8 @@ def timed_jobs(pipeline: Pipeline, couriers: Iterable[Courier]) -> list[TimedJob
         TimedJob("refresh", _TICK_SECONDS, pipeline.refresh, on_every_node=True),
         TimedJob("watch the clock", _TICK_SECONDS, ClockRecovery(runtime, clock).run, on_every_node=True),
         TimedJob("settle", _TICK_SECONDS, lambda: settle(runtime)),
+        TimedJob("facets", _TICK_SECONDS, lambda: complete_facets(runtime)),
+        TimedJob("alerts", _TICK_SECONDS, lambda: alerts.announce(runtime)),
         TimedJob("probe", 1.0, pipeline.limiters.probe_paused),
         TimedJob("backfill", 0.25, lambda: advance(runtime)),
         TimedJob("tests", _TICK_SECONDS, lambda: monitor.tick(pipeline)),

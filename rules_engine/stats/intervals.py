@@ -108,3 +108,11 @@ def _least_gap(count: int, gap: float, variance: float) -> float:
     distance = gap + variance / gap
     hits = count * gap / distance
     return distance * float(betaincinv(hits, count - hits + 1, TAIL))
+
+
+def difference_interval(first: Interval, second: Interval) -> Interval:
+    """The second less the first, for two independent proportions, by Newcombe's way of joining intervals."""
+    difference = second.value - first.value
+    below = math.hypot(second.value - second.low, first.high - first.value)
+    above = math.hypot(second.high - second.value, first.value - first.low)
+    return Interval(difference, difference - below, difference + above)

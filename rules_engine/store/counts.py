@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Select, delete, func, literal_column, select
 
@@ -15,7 +15,35 @@ HOUR = 3600
 #: Older minutes are merged into hours.
 MINUTES_KEPT_SECONDS = 48 * HOUR
 
+_FOR_EVER = 2**40
 _C = COUNTS.c
+
+
+class VerdictCounts(NamedTuple):
+    """How many of a chain's verdicts went each way."""
+
+    passed: int = 0
+    not_passed: int = 0
+    undecided: int = 0
+
+    @property
+    def decided(self) -> int:
+        return self.passed + self.not_passed
+
+    @property
+    def pass_rate(self) -> float | None:
+        return _ratio(self.passed, self.decided)
+
+    @property
+    def undecided_share(self) -> float | None:
+        return _ratio(self.undecided, sum(self))
+
+    def plus(self, other: "VerdictCounts", sign: int = 1) -> "VerdictCounts":
+        return VerdictCounts(*(ours + sign * theirs for ours, theirs in zip(self, other, strict=True)))
+
+
+#: The count that each stored verdict adds to.
+COUNTED_UNDER = {"pass": "passed", "fail": "not_passed", "undecided": "undecided"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +71,14 @@ class Counts:
     cost_usd: float = 0.0
     #: Summed over the scores.
     latency_ms: int = 0
+    #: The verdicts of the chain that starts at the rule.
+    chain_passed: int = 0
+    chain_not_passed: int = 0
+    chain_undecided: int = 0
+
+    @property
+    def chain(self) -> VerdictCounts:
+        return VerdictCounts(self.chain_passed, self.chain_not_passed, self.chain_undecided)
 
     @property
     def cost(self) -> float | None:
@@ -106,6 +142,12 @@ def series(tx: Tx, rule_id: str, start: float, end: float, step: int) -> dict[in
     begins = _C.start - _C.start % width
     query = _within(select(begins, *_SUMS), start, end).where(_C.rule_id == rule_id).group_by(begins)
     return _keyed(tx, query)
+
+
+def total(tx: Tx, rule_id: str, start: float | None = None, end: float | None = None) -> Counts:
+    """A rule's counts over a period, which is by default all time."""
+    until = _FOR_EVER if end is None else end
+    return sum(series(tx, rule_id, start or 0.0, until, _FOR_EVER).values(), Counts())
 
 
 def by_rule(tx: Tx, start: float, end: float) -> dict[str, Counts]:

@@ -1,17 +1,27 @@
 """Statements on evaluations."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import chain
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, bindparam, delete, exists, func, literal_column, select, update
+from sqlalchemy import (
+    ColumnElement,
+    bindparam,
+    delete,
+    exists,
+    func,
+    literal_column,
+    select,
+    union_all,
+    update,
+)
 
 from rules_engine.rules.reasons import ReasonCode
 from rules_engine.schemas.evaluations import Status
 from rules_engine.store.jobs import Job
-from rules_engine.store.sql import Tx, chunks, count, execute_many, fetch, insert_new, is_postgres
+from rules_engine.store.sql import Tx, among, chunks, count, execute_many, fetch, insert_new, is_postgres
 from rules_engine.store.tables.work import EVALUATIONS, Evaluation
 
 Origin = Literal["live", "escalation", "audit", "backfill", "test"]
@@ -59,6 +69,10 @@ class EvaluationQuery:
     start: float | None = None
     end: float | None = None
     before_id: int | None = None
+    #: The stored verdict of the chain that starts at the evaluation.
+    verdict: str | None = None
+    #: Narrows those that have facets to these ids.
+    holders: Collection[int] | None = None
 
 
 def add(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -131,6 +145,10 @@ def pending_by_rule(tx: Tx) -> dict[str, int]:
     return dict(tx.execute(query).all())
 
 
+def pending_on(tx: Tx, connection_id: str) -> int:
+    return count(tx, select(_E.id).where(PENDING, _E.connection_id == connection_id))
+
+
 def wake_rule(tx: Tx, rule_id: str, now: float) -> list[Job]:
     """Makes all of a rule's waiting work due."""
     if is_postgres(tx):  # Work that another transaction is putting off right now does not yet look put off.
@@ -169,20 +187,35 @@ def page(tx: Tx, query: EvaluationQuery, limit: int, offset: int = 0) -> list[Ev
     return fetch(tx, Evaluation, statement)
 
 
+def candidates(tx: Tx, query: EvaluationQuery, last: Evaluation | None, limit: int) -> list[Evaluation]:
+    """The evaluations that follow one, newest first, with only the columns that a search needs."""
+    conditions = _conditions(replace(query, before_id=last.id if last else None))
+    statement = select(_E.id, _E.target, _E.trace_id, _E.facets).where(*conditions)
+    return fetch(tx, Evaluation, statement.order_by(_E.id.desc()).limit(limit))
+
+
 def total(tx: Tx, query: EvaluationQuery, at_most: int | None = None) -> int:
     return count(tx, select(_E.id).where(*_conditions(query)), at_most)
 
 
 def _conditions(query: EvaluationQuery) -> list[ColumnElement[bool]]:
     equal = ((_E.rule_id, query.rule_id), (_E.status, query.status), (_E.run_id, query.run_id))
-    # An expression has no index, which leaves SQLite the trace's: the best.
+    # An expression has no index, which leaves SQLite the trace's or the id's: the best.
     conditions: list[ColumnElement[bool]] = [
-        (column if query.trace_id is None else column.concat("")) == value
+        (column if query.trace_id is None and query.holders is None else column.concat("")) == value
         for column, value in equal
         if value is not None
     ]
     if query.trace_id is not None:
         conditions.append(_E.trace_id == query.trace_id)
+    if query.verdict is not None:
+        conditions.append(_E.verdict.concat("") == query.verdict)
+    if query.holders is not None:
+        unjudged = select(_E.id).where(
+            _E.status.in_(("pending", "skipped", "error")), _E.rule_id == query.rule_id
+        )
+        ids = select(_E.id).where(among(_E.id, query.holders))
+        conditions.append(_E.id.in_(union_all(ids.correlate(None), unjudged.correlate(None))))
     if query.job is not None:
         conditions += [_E.target == query.job.target, _E.connection_id == query.job.connection_id]
     if query.span_id is not None:

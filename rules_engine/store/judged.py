@@ -28,6 +28,7 @@ _S, _E = SCORES.c, EVALUATIONS.c
 _READ = select(
     *(_S.serial, _S.id, _S.target, _S.trace_id, _S.revision, _S.origin, _S.model, _S.requested_model),
     *(_S.value, _S.probabilities, _S.confidence, _S.unsure, _S.would_pass, _S.created_at, _S.counted_at),
+    _S.escalated,
 ).where(_S.status == "")
 
 

@@ -57,10 +57,10 @@ def total(tx: Tx, rule_id: str, *, random: bool | None = None) -> int:
     return count(tx, select(_L.target).where(*_conditions(rule_id, random)))
 
 
-def remove(tx: Tx, rule_id: str, target: str | None) -> int:
-    """Deletes a target's label or, with no target, all of the rule's. Returns how many went."""
+def remove(tx: Tx, rule_id: str, target: str | None) -> list[str]:
+    """Deletes a target's label or, with no target, all of the rule's. Returns the targets of those."""
     only = [] if target is None else [_L.target == target]
-    return tx.execute(delete(LABELS).where(_L.rule_id == rule_id, *only)).rowcount
+    return list(tx.scalars(delete(LABELS).where(_L.rule_id == rule_id, *only).returning(_L.target)))
 
 
 def _newest_first(rule_id: str, random: bool | None) -> Select[Any]:

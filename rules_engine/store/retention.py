@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, ColumnElement, Table, delete, exists, literal, select
 
 from rules_engine.rules.target import Target
-from rules_engine.store import scores
+from rules_engine.store import facets, scores
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import LABELS, SCORES
 from rules_engine.store.tables.telemetry import LOGS, SPANS
@@ -59,6 +59,10 @@ def expire_evaluations(tx: Tx, cutoff: Cutoff, after_id: int) -> int | None:
     )
     tx.execute(delete(EVALUATIONS).where(*expired))
     return cursor
+
+
+def expire_facets(tx: Tx, cutoff: Cutoff, after_id: int) -> int | None:
+    return facets.expire(tx, cutoff.before, after_id, STEP)
 
 
 def _old(

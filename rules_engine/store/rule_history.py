@@ -14,5 +14,8 @@ class RuleHistory:
         #: Those of the rule with this id, oldest first.
         self.revisions = cache(lambda rule_id: configuration.revisions(tx, rule_id))
 
+    def numbered(self, rule_id: str, number: int) -> Revision:
+        return next(revision for revision in self.revisions(rule_id) if revision.number == number)
+
     def at(self, rule_id: str, time: float) -> Revision | None:
         return revision_at(self.revisions(rule_id), time)

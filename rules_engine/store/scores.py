@@ -1,14 +1,15 @@
 """Statements on scores."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, delete, func, insert, literal_column, select, tuple_
+from sqlalchemy import ColumnElement, Select, delete, func, insert, literal_column, select, tuple_, union_all
 
-from rules_engine.store.sql import Tx, chunks, count, execute_many, fetch, upsert
+from rules_engine.store.sql import Tx, among, chunks, count, execute_many, fetch, upsert
 from rules_engine.store.tables.results import SCORE_TOTALS, SCORES, Score
+from rules_engine.store.tables.work import EVALUATIONS
 
 _S = SCORES.c
 # Literals, so that the partial indexes apply.
@@ -60,6 +61,24 @@ class ScoreQuery:
     failed: bool | None = None
 
 
+class Candidate(NamedTuple):
+    """As much of a score as a search needs to filter and sort it."""
+
+    serial: int
+    created_at: float
+    target: str
+    value: float | None
+    higher_is_better: bool | None
+    would_pass: bool | None
+    unsure: bool
+    facets: str | None
+
+
+_CANDIDATES = select(*(_S[name] for name in Candidate._fields[:-1]), EVALUATIONS.c.facets).outerjoin(
+    EVALUATIONS, EVALUATIONS.c.id == _S.evaluation_id
+)
+
+
 class Failures(NamedTuple):
     name: str
     error_class: str
@@ -94,10 +113,31 @@ def page(tx: Tx, query: ScoreQuery, limit: int, offset: int = 0) -> list[Score]:
     return fetch(tx, Score, _newest_first(tx, query).limit(limit).offset(offset))
 
 
-def after(tx: Tx, query: ScoreQuery, last: Score | None, limit: int) -> list[Score]:
-    """The page that follows a score, or the first. Unlike an offset, it costs the same at any depth."""
-    older = [tuple_(_S.created_at, _S.serial) < (last.created_at, last.serial)] if last else []
-    return fetch(tx, Score, _newest_first(tx, query).where(*older).limit(limit))
+def candidates(
+    tx: Tx, query: ScoreQuery, holders: Collection[int] | None, last: Candidate | None, limit: int
+) -> list[Candidate]:
+    """The scores that follow one, newest first. Unlike an offset, that costs the same at any depth.
+
+    `holders` narrows those that have facets to the scores of these evaluations.
+    """
+    conditions, created_at = (
+        _search(tx, query) if holders is None or query.trace_id else ([], _S.created_at + 0)
+    )
+    if holders is not None and not query.trace_id:
+        leads = (among(_S.evaluation_id, holders), _S.evaluation_id.is_(None), _FAILED)
+        serials = union_all(*(select(_S.serial).where(lead).correlate(None) for lead in leads))
+        conditions = [_S.serial.in_(serials), *_conditions(query, indexed=False)]
+    older = [tuple_(created_at, _S.serial) < (last.created_at, last.serial)] if last else []
+    statement = _CANDIDATES.where(*conditions, *older).order_by(created_at.desc(), _S.serial.desc())
+    return list(map(Candidate._make, tx.execute(statement.limit(limit)).all()))
+
+
+def by_serials(tx: Tx, serials: Sequence[int]) -> list[Score]:
+    """The scores with these serials, in that order."""
+    found = {
+        score.serial: score for score in fetch(tx, Score, select(SCORES).where(among(_S.serial, serials)))
+    }
+    return [found[serial] for serial in serials if serial in found]
 
 
 def total(tx: Tx, query: ScoreQuery, at_most: int) -> tuple[int, bool]:

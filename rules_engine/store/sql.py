@@ -7,7 +7,19 @@ from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from sqlalchemy import JSON, Connection, Executable, Insert, Select, Table, Update, func, select
+from sqlalchemy import (
+    JSON,
+    ColumnElement,
+    Connection,
+    Executable,
+    Insert,
+    Select,
+    Table,
+    Update,
+    func,
+    select,
+    text,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlmodel import SQLModel
 
@@ -65,11 +77,20 @@ def upsert(tx: Tx, table: Table, rows: Sequence[Mapping[str, Any]], *, add: bool
         keys = [column.name for column in table.primary_key]
         # In key order, so that two transactions cannot wait for each other.
         ordered = sorted(rows, key=lambda row: [row[name] for name in keys])
-        tx.execute(_upsert(is_postgres(tx), table, tuple(rows[0]), add), ordered)
+        execute_many(tx, _upsert(is_postgres(tx), table, tuple(rows[0]), add), ordered)
 
 
 def count(tx: Tx, query: Select[Any], at_most: int | None = None) -> int:
     return tx.scalar(select(func.count()).select_from(query.order_by(None).limit(at_most).subquery())) or 0
+
+
+def among(column: Any, numbers: Iterable[int]) -> ColumnElement[bool]:
+    """An IN list of any length.
+
+    Whole numbers can be written into the statement, and so need no parameters.
+    """
+    found: ColumnElement[bool] = column.in_(text(",".join(f"{number:d}" for number in numbers) or "NULL"))
+    return found
 
 
 def chunks(items: Iterable[_T], size: int = 500) -> Iterator[list[_T]]:
@@ -83,7 +104,7 @@ def _row_maker(columns: tuple[str, ...]) -> Callable[[Iterable[Any]], Any]:
     return partial(tuple.__new__, namedtuple("Row", columns))
 
 
-@lru_cache
+@lru_cache(maxsize=1024)
 def _for_sqlite(
     statement: Insert | Update, keys: tuple[str, ...]
 ) -> tuple[str, Callable[[Mapping[str, Any]], tuple[Any, ...]]]:
@@ -108,7 +129,7 @@ def _insert_new(postgres: bool, table: Table) -> postgresql.Insert | sqlite.Inse
 
 
 @lru_cache(maxsize=512)
-def _upsert(postgres: bool, table: Table, columns: tuple[str, ...], add: bool) -> Executable:
+def _upsert(postgres: bool, table: Table, columns: tuple[str, ...], add: bool) -> Insert:
     statement = _insert(postgres, table)
     changes = {
         name: table.c[name] + statement.excluded[name] if add else statement.excluded[name]

@@ -3,6 +3,7 @@
 Openlayer has not published the `subtype` and `insightName` of its Jev test, so one is known by its shape.
 """
 
+import math
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -33,7 +34,7 @@ KEYS = (
     *("evaluationWindow", "delayWindow", "subpopulationFilters", "usesValidationDataset"),
     *("usesTrainingDataset", "usesMlModel", "usesProductionData", "usesReferenceDataset"),
     *("includeHistoricalData", "defaultToAllPipelines", "includePipelines", "excludePipelines"),
-    *("connection", "filters"),
+    *("connection", "filters", "minSample"),
 )
 
 _T = TypeVar("_T")
@@ -88,6 +89,8 @@ class Definition:
     window_seconds: float
     delay_seconds: float
     filters: tuple[Filter, ...]
+    #: With fewer judged rows, it is skipped, and neither passes nor fails.
+    min_sample: int = 0
     #: What is allowed, but probably not meant.
     warnings: tuple[str, ...] = ()
 
@@ -149,6 +152,7 @@ def parse_test(document: Mapping[str, Any]) -> Definition:
         window_seconds=fields.number("evaluationWindow", DEFAULT_WINDOW_SECONDS, 1, MAX_WINDOW_SECONDS),
         delay_seconds=fields.number("delayWindow", 0, 0, MAX_WINDOW_SECONDS),
         filters=parse_filters(document.get("filters")),
+        min_sample=math.ceil(fields.number("minSample", 0, 0, 1_000_000)),
     )
     return replace(test, warnings=(*_scale_warnings(test), *_ignored(document, parameters)))
 

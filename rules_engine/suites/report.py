@@ -137,6 +137,8 @@ def report_of(test: Definition, counts: RowCounts, chosen: ChosenJudge, environ:
 def _status(test: Definition, counts: RowCounts, measurements: dict[str, float]) -> tuple[Status, str]:
     if not counts.sampled:
         return "skipped", "The sample took no row." if counts.rows else "There was nothing to judge."
+    if (judged := counts.judged) + counts.failed < test.min_sample:
+        return "skipped", f"Only {rows_of(judged)} got a verdict, and minSample is {test.min_sample:,}."
     measured = [threshold for threshold in test.thresholds if threshold.measurement in measurements]
     if missed := [threshold for threshold in measured if not _could_hold(test, threshold, counts)]:
         message = _comparisons(test, missed, measurements)

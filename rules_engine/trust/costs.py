@@ -9,20 +9,12 @@ from rules_engine.store.catalog import Catalog
 from rules_engine.store.counts import Counts
 from rules_engine.store.sql import Tx
 
-_FOR_EVER = 2**40
-
-
-def totals(tx: Tx, rule_id: str, start: float | None = None, end: float | None = None) -> Counts:
-    """A rule's counts over a period, which is by default all time."""
-    until = _FOR_EVER if end is None else end
-    return sum(counts.series(tx, rule_id, start or 0.0, until, _FOR_EVER).values(), Counts())
-
 
 def escalation_cost(tx: Tx, catalog: Catalog, rule_id: str) -> float | None:
     """What one unsure verdict costs at the rules that depend on this one. None if there are none."""
     return _sum(
-        times(_mean_cost(totals(tx, rule.id, catalog.rules[rule.id].started_at)), rule.sampling_rate)
-        or times(_mean_cost(totals(tx, rule.id)), rule.sampling_rate)
+        times(_mean_cost(counts.total(tx, rule.id, catalog.rules[rule.id].started_at)), rule.sampling_rate)
+        or times(_mean_cost(counts.total(tx, rule.id)), rule.sampling_rate)
         for rule in catalog.chains.dependents(rule_id)
     )
 
@@ -34,10 +26,12 @@ def cascade(
     depths = catalog.chains.depths(rule_id)
     if len(depths) == 1:
         return None
-    spent = {stage: totals(tx, stage, start, end) for stage in depths}
+    spent = {stage: counts.total(tx, stage, start, end) for stage in depths}
     last = [stage for stage, depth in depths.items() if depth == max(depths.values())]
     judged = spent[rule_id].scored + spent[rule_id].declined
-    each = _sum(_mean_cost(spent[stage] if spent[stage].priced else totals(tx, stage)) for stage in last)
+    each = _sum(
+        _mean_cost(spent[stage] if spent[stage].priced else counts.total(tx, stage)) for stage in last
+    )
     return CascadeOut(
         judged=judged,
         escalated=spent[rule_id].escalated,

@@ -1,23 +1,32 @@
 """A rule's pass rate as judged and as corrected, and its agreement with labels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 from rules_engine.errors import Invalid
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
-from rules_engine.schemas.estimates import AgreementOut, Compared, CoveredOut, EstimateOut, Rate
+from rules_engine.pipeline.verdicts import ChainStates
+from rules_engine.schemas.estimates import (
+    AgreementOut,
+    ChainEstimate,
+    Compared,
+    CoveredOut,
+    EstimateOut,
+    Rate,
+)
 from rules_engine.stats.agreement import Agreement, Comparison, measure_agreement
 from rules_engine.stats.estimate import FEWEST_LABELS, Labelled, Stratum, estimate_by_strata
 from rules_engine.stats.intervals import Sums, proportion_interval
 from rules_engine.stats.periods import Period, by_period
-from rules_engine.store import judged
+from rules_engine.store import counts, judged
+from rules_engine.store.catalog import Catalog
 from rules_engine.store.counts import Counts
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Label, Score
-from rules_engine.trust.costs import cascade, totals
+from rules_engine.trust.costs import cascade
 from rules_engine.trust.periods import as_utc, covered_by, draws_of, part_covered, periods_of, uneven_labels
 from rules_engine.trust.rule_setup import RuleSetup, labelled_scores, setup_of
 
@@ -48,7 +57,8 @@ def _estimate(tx: Tx, runtime: Runtime, rule_id: str, start: float | None, end: 
     if part_covered(covered) and not whole:
         # A sample of their own, so that newer scores cannot crowd out the ones that the labels speak for.
         inside, _ = judged.sample(tx, setup.population.written(labelled[0].after, labelled[-1].until))
-    found = estimate_by_strata(_strata(setup, labelled, inside, pairs))
+    found = estimate_by_strata(_strata(setup.prediction, labelled, inside, pairs))
+    catalog = runtime.catalogs.load(tx)
     return EstimateOut(
         rule_id=rule_id,
         model=setup.model,
@@ -64,7 +74,42 @@ def _estimate(tx: Tx, runtime: Runtime, rule_id: str, start: float | None, end: 
         sampled=not whole,
         warnings=coverage_warnings(tx, setup)
         + (_limits("corrected rate", periods, covered) if found else []),
-        cascade=cascade(tx, runtime.catalogs.load(tx), rule_id, start, end),
+        cascade=cascade(tx, catalog, rule_id, start, end),
+        chain=_of_chain(tx, catalog, setup, scores, labelled, inside, pairs),
+    )
+
+
+def _of_chain(
+    tx: Tx,
+    catalog: Catalog,
+    setup: RuleSetup,
+    scores: Sequence[Score],
+    periods: Sequence[Period],
+    inside: Sequence[Score],
+    pairs: Sequence[tuple[Label, Score]],
+) -> ChainEstimate | None:
+    """The same figures from the chain's verdicts.
+
+    Those are the judges' alone, or labels would check themselves.
+    """
+    rule_id = setup.revision.rule.id
+    if not catalog.chains.dependents(rule_id):
+        return None
+    targets = {score.target for score in (*scores, *inside, *(score for _, score in pairs))}
+    states = ChainStates(tx, catalog, targets)
+    passed = {target: states.verdict(rule_id, target, with_labels=False).passed for target in targets}
+
+    def prediction(score: Score) -> float:
+        later = passed[score.target]
+        return setup.prediction(score) if later is None or not score.escalated else float(later)
+
+    found = estimate_by_strata(_strata(prediction, periods, inside, pairs))
+    decided = [bool(passed[score.target]) for score in scores if passed[score.target] is not None]
+    return ChainEstimate(
+        judged=Rate.of(proportion_interval(sum(decided), len(decided))),
+        undecided_share=1 - len(decided) / len(scores) if scores else None,
+        corrected=Rate.of(found.corrected) if found else None,
+        label_multiple=found.label_multiple if found else None,
     )
 
 
@@ -110,7 +155,7 @@ def coverage_warnings(tx: Tx, setup: RuleSetup) -> list[str]:
         min(past.started_at for past in setup.history.values()), population.start or 0
     )
     start = population.since if narrowed else population.start
-    if lost := unanswered(totals(tx, rule.id, start, population.end)):
+    if lost := unanswered(counts.total(tx, rule.id, start, population.end)):
         found.append(
             f"Some {rule.scope}s have no score: {lost}. They were not left out at random, so the judged ones "
             "may be unrepresentative."
@@ -175,15 +220,16 @@ def _limits(figure: str, periods: Sequence[Period], covered: CoveredOut | None) 
 
 
 def _strata(
-    setup: RuleSetup, periods: Sequence[Period], scores: Sequence[Score], pairs: Sequence[tuple[Label, Score]]
+    predict: Callable[[Score], float],
+    periods: Sequence[Period],
+    scores: Sequence[Score],
+    pairs: Sequence[tuple[Label, Score]],
 ) -> list[Stratum]:
     strata, groups = [], by_period(periods, scores, lambda score: score.created_at)
     for inside, group in zip(groups, _pairs_by_period(periods, pairs), strict=True):
         distinct = {score.id: score for score in (*inside, *(score for _, score in group))}
-        labelled = [Labelled(setup.prediction(score), bool(label.random_passed)) for label, score in group]
-        strata.append(
-            Stratum(max(len(inside), 1), Sums.of(map(setup.prediction, distinct.values())), labelled)
-        )
+        labelled = [Labelled(predict(score), bool(label.random_passed)) for label, score in group]
+        strata.append(Stratum(max(len(inside), 1), Sums.of(map(predict, distinct.values())), labelled))
     return strata
 
 

@@ -8,6 +8,7 @@ from rules_engine.errors import Invalid, NotFound
 from rules_engine.insights.preview import target_of
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
+from rules_engine.pipeline.verdicts import refresh_verdicts
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target, stored_session_id
 from rules_engine.schemas.base import Listed, Page, Paged, moment
@@ -24,7 +25,7 @@ _SESSION_SPANS = 200
 async def create_labels(pipeline: Pipeline, new: Sequence[NewLabel]) -> Listed[LabelOut]:
     """Stores all of the labels or, if one cannot be kept, none."""
     targets = await pipeline.database.read(_find_targets, pipeline.runtime, new)
-    await pipeline.database.write(_save, new, targets, pipeline.runtime.clock())
+    await pipeline.database.write(_save, pipeline.runtime, new, targets)
 
     def read(tx: Tx) -> Listed[LabelOut]:
         found = labels.of_targets(tx, {target.key for target in targets})
@@ -58,7 +59,13 @@ async def delete_labels(
     if every == bool(trace_id or span_id or session_id):
         raise Invalid("", "Name one target by its ids, or give all=true, but not both")
     target = Target("session" if session_id else "span", trace_id, span_id, stored_session_id(session_id))
-    if not await pipeline.database.write(labels.remove, rule_id, None if every else target.key) and not every:
+
+    def delete(tx: Tx) -> bool:
+        gone, runtime = labels.remove(tx, rule_id, None if every else target.key), pipeline.runtime
+        refresh_verdicts(tx, runtime.catalogs.load(tx), gone, runtime.clock(), {})
+        return bool(gone)
+
+    if not await pipeline.database.write(delete) and not every:
         raise NotFound("The rule has no label with those ids.")
 
 
@@ -90,11 +97,12 @@ def _find_targets(tx: Tx, runtime: Runtime, new: Sequence[NewLabel]) -> list[Tar
     return targets
 
 
-def _save(tx: Tx, new: Sequence[NewLabel], targets: Sequence[Target], now: float) -> None:
+def _save(tx: Tx, runtime: Runtime, new: Sequence[NewLabel], targets: Sequence[Target]) -> None:
     """Stores each label in place of its target's earlier one, unless that one is about a later round.
 
     The answer of a draw is replaced only by another, and goes when its round does.
     """
+    now = runtime.clock()
     for rule_id in sorted({label.rule_id for label in new}):
         own = [(label, to) for label, to in zip(new, targets, strict=True) if label.rule_id == rule_id]
         keys = {target.key for _, target in own}
@@ -114,6 +122,7 @@ def _save(tx: Tx, new: Sequence[NewLabel], targets: Sequence[Target], now: float
             labels.remove(tx, rule_id, key)
         for random in (True, False):
             labels.put(tx, list(by_random[random].values()))
+    refresh_verdicts(tx, runtime.catalogs.load(tx), {target.key for target in targets}, now, {})
 
 
 def _target(tx: Tx, revision: Revision, label: NewLabel, at: int) -> Target:

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
+from rules_engine.insights.judged_values import values_of
 from rules_engine.insights.verdicts import chain_verdicts
 from rules_engine.judges.kind import Kind
 from rules_engine.pipeline.loading import load_target
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
-from rules_engine.rules.render import read_variables
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
 from rules_engine.schemas.evaluations import target_fields
@@ -28,8 +27,6 @@ MAX_REVIEWED = 100
 UNDECIDED_AMONG = 10_000
 #: Drawn beyond the limit, to stand in for targets whose spans have expired.
 _SPARE = 20
-#: A person reads a conversation in its order, whatever the order of the question's variables.
-_READ_AT = {"history": 1, "input": 1, "query": 2, "tool_calls": 3, "generation": 4, "output": 4}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +48,7 @@ async def next_to_review(pipeline: Pipeline, rule_id: str, queue: ReviewQueue, l
     def read(tx: Tx) -> Review:
         setup = setup_of(tx, runtime, rule_id)
         targets = (_drawn if queue == "random" else _undecided)(tx, runtime, setup, limit + _SPARE)
-        items = _items(tx, setup, targets, random=queue == "random")
+        items = _items(tx, runtime, setup, targets, random=queue == "random")
         return Review(queue=queue, data=list(islice(items, limit)))
 
     return await pipeline.database.read(read)
@@ -64,7 +61,9 @@ async def instructions(pipeline: Pipeline, rule_id: str) -> Instructions:
     return Instructions(question, _passing(setup.revision, setup.kind))
 
 
-def _items(tx: Tx, setup: RuleSetup, targets: Sequence[Target], *, random: bool) -> Iterator[ReviewItem]:
+def _items(
+    tx: Tx, runtime: Runtime, setup: RuleSetup, targets: Sequence[Target], *, random: bool
+) -> Iterator[ReviewItem]:
     """Loads the targets one by one, and leaves out those whose spans are gone."""
     revision, rule_id = setup.revision, setup.revision.rule.id
     rounds: dict[str, int] = {}
@@ -72,18 +71,10 @@ def _items(tx: Tx, setup: RuleSetup, targets: Sequence[Target], *, random: bool)
         targets = _at_rest(tx, rule_id, targets)
         rounds = judged.scored_rounds(tx, rule_id, [target.key for target in targets])
     for target in targets:
-        if (values := judged_values(tx, revision, setup.kind, target)) is not None:
+        if loaded := load_target(tx, target, documents=revision.reads_documents):
+            values = values_of(runtime, revision, loaded.subject)
             ids, shown_round = target_fields(target), rounds.get(target.key)
             yield ReviewItem(rule_id=rule_id, random=random, values=values, round=shown_round, **ids)
-
-
-def judged_values(tx: Tx, revision: Revision, kind: Kind, target: Target) -> dict[str, Any] | None:
-    """What the rule's judge is shown of a target, in the order for reading. None once its spans are gone."""
-    if not (loaded := load_target(tx, target, documents=revision.reads_documents)):
-        return None
-    values = read_variables(revision, kind.wording(revision), loaded.subject).values
-    order = sorted(values, key=lambda name: _READ_AT.get(revision.sources[name].field, 0))
-    return {name: values[name] for name in order}
 
 
 def _at_rest(tx: Tx, rule_id: str, targets: Sequence[Target]) -> list[Target]:

@@ -10,11 +10,10 @@ from rules_engine.rules.rule import Rule
 from rules_engine.rules.sampling import draw
 from rules_engine.stats.audits import SecondVerdict, survives
 from rules_engine.stats.periods import Drawn
-from rules_engine.store import judged
+from rules_engine.store import counts, judged
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
-from rules_engine.trust.costs import totals
 from rules_engine.trust.estimates import unanswered
 from rules_engine.trust.rule_setup import RuleSetup
 
@@ -106,7 +105,7 @@ def second_verdicts(tx: Tx, first: RuleSetup, second: RuleSetup) -> Evidence:
         warnings.append(f"{dependent.name!r} has work waiting. Only verdicts from before that are counted.")
     if second.revision.filters and dependent.filters != rule.filters:
         warnings.append(f"The bound covers only what passes the filters of {dependent.name!r}.")
-    if lost := unanswered(totals(tx, dependent.id, max(since, first.population.since))):
+    if lost := unanswered(counts.total(tx, dependent.id, max(since, first.population.since))):
         warnings.append(
             f"{dependent.name!r} left some unanswered: {lost}. The bound assumes those are typical."
         )

@@ -38,12 +38,15 @@ ViaOodle = Annotated[bool, Depends(_under_oodles_path)]
 App = Annotated[Pipeline, Depends(_pipeline)]
 TraceIdQuery = Annotated[Id | None, Query(alias="traceId")]
 SpanIdQuery = Annotated[Id | None, Query(alias="spanId")]
+VariablesQuery = Annotated[bool, Query(description="Add the start of each text that the judge saw")]
+StepQuery = Annotated[int | None, Query(alias="stepSeconds", ge=60, le=2**30, multiple_of=60)]
 FiltersQuery = Annotated[str | None, Query(description="A rule's list of filters, as JSON")]
 
 
 def query_filters(written: str | None) -> tuple[Filter, ...]:
     try:
-        return parse_filters(cleaned_json(orjson.loads(written), "filters", 0) if written else None)
+        listed = cleaned_json(orjson.loads(written), "filters", 0) if written else None
+        return parse_filters(listed, for_search=True)
     except orjson.JSONDecodeError as error:
         raise Invalid(
             "filters", f"is not JSON: {error}", "Give a rule's list of filters, URL-encoded."

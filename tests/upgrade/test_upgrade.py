@@ -125,6 +125,11 @@ def check_history(server, stored):
     for path, reply in stored.replies.items():
         assert narrowed(server.http.get(B + path).json(), reply) == reply, path
     assert server.outcome(stored.blank, stored.rule)["reasonCode"] == "missing_value"
+    path = f"/evaluation-rules/{stored.rule['id']}/breakdown"
+    eventually(lambda: not server.get(path, by="model", start="2000-01-01T00:00:00Z")["warnings"])
+    [row] = server.get(path, by="model", start="2000-01-01T00:00:00Z")["data"]
+    verdicts = server.get("/verdicts", ruleId=stored.rule["id"], limit=2000)["data"]
+    assert (row["value"], row["passed"]) == ("gpt-4o-mini", sum(each["passed"] is True for each in verdicts))
     again = calibrate(server, stored.rule)
     assert (again["labels"], again["confidence"]) == (80, 0.5)
 

@@ -167,8 +167,9 @@ class _Application:
                 body = NewRule.model_validate(entry.fields)
                 template = required(body.evaluator_id, "evaluatorId", "Give the name of a template.")
                 body.evaluator_id = self._templates.resolve(template, "evaluatorId")
-                connection = required(body.llm_connection_id, "llmConnectionId", "Give a connection's name.")
-                if not (old and old.connection_id == connection and connection not in current.connections):
+                connection = body.llm_connection_id
+                deleted = old and old.connection_id == connection and connection not in current.connections
+                if connection and not deleted:
                     body.llm_connection_id = self._connections.resolve(connection, "llmConnectionId")
                 if parents := body.depends_on_rule_ids:
                     body.depends_on_rule_ids = [

@@ -185,6 +185,7 @@ def _set_fields(thing: object, blank: object, names: Mapping[str, str]) -> Field
 def _rule(revision: Revision) -> Fields:
     rule = revision.rule
     fields = {"name": rule.name, "evaluatorId": rule.template_id, "llmConnectionId": rule.connection_id}
+    fields = {name: value for name, value in fields.items() if value}
     fields |= _set_fields(rule, Rule("", "", "", "", scope=revision.template.scope), RULE_FIELDS)
     if not rule.filters:
         return fields

@@ -135,6 +135,7 @@ def _test(filters: Schema) -> Schema:
         "evaluationWindow": {"type": ["number", "null"], "description": "Seconds"},
         "delayWindow": {"type": ["number", "null"], "description": "Seconds"},
         "filters": filters,
+        "minSample": {"type": "integer", "description": "With fewer judged spans, a window is skipped"},
         "thresholds": {
             "type": "array",
             "items": _object(threshold, "measurement", "operator", "value", closed=False),

@@ -105,6 +105,9 @@ class CountRow(SQLModel, table=True):
     unpriced: int = whole(zero=True)
     cost_usd: float = real(zero=True)
     latency_ms: int = whole(zero=True)
+    chain_passed: int = whole(zero=True)
+    chain_not_passed: int = whole(zero=True)
+    chain_undecided: int = whole(zero=True)
 
 
 class Label(SQLModel, table=True):

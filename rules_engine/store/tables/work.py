@@ -20,6 +20,8 @@ class Evaluation(SQLModel, table=True):
         ),
         partial_index("evaluations_without_token", "rule_id", where="token > 0"),
         partial_index("evaluations_by_run", "run_id", "status", where="run_id IS NOT NULL"),
+        partial_index("verdicts_by_time", "rule_id", "counted_at", where="verdict IS NOT NULL"),
+        partial_index("facets_due", "facets_due_at", where="facets_due_at IS NOT NULL"),
         CheckConstraint(
             "status IN ('pending', 'scored', 'declined', 'skipped', 'error')", name="known_status"
         ),
@@ -59,6 +61,12 @@ class Evaluation(SQLModel, table=True):
     finished_at: float | None = real(null=True)
     #: Where charts place it: when it was admitted or, for past spans, when they started.
     counted_at: float = real()
+    #: Of the chain that starts here: pass, fail or undecided. Null until the rule has judged the target.
+    verdict: str | None = key(null=True)
+    #: The ids of its facet values, in hexadecimal with spaces between. Null until they are known.
+    facets: str | None = words(null=True)
+    #: When to look again for facets that it lacks, such as those of a root that has not come.
+    facets_due_at: float | None = real(null=True)
 
 
 class BucketRow(SQLModel, table=True):

@@ -1,4 +1,4 @@
-"""How numbers and times read on a page. Each public function is a filter of the templates."""
+"""How numbers and times read on a page, in a terminal and in a notice. Templates have each as a filter."""
 
 import json
 from datetime import UTC, datetime

@@ -1,6 +1,6 @@
 import pytest
 
-from rules_engine.console.formats import duration, money, percent
+from rules_engine.formats import duration, money, percent
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,127 @@
+"""`spanjudge why`, `breakdown` and `alerts`: from a pass rate to its cause, in the terminal."""
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import typer
+
+from rules_engine.cli.choosing import (
+    FilterOption,
+    JsonOption,
+    RuleArgument,
+    parse_filters,
+    parse_time,
+    rule_id_of,
+)
+from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
+from rules_engine.cli.look import print_table
+from rules_engine.cli.terminal import say, tell
+from rules_engine.formats import clip, count, percent
+
+_Since = Annotated[str, typer.Option(help="The start of the period, like 1h, 7d or 2026-12-01.")]
+_Until = Annotated[str | None, typer.Option(help="Its end.", show_default="now")]
+
+
+def register(app: typer.Typer) -> None:
+    for command in (why, breakdown, alerts):
+        app.command()(command)
+
+
+def why(
+    rule: RuleArgument,
+    since: _Since = "24h",
+    until: _Until = None,
+    as_json: JsonOption = False,
+    url: UrlOption = DEFAULT_URL,
+) -> None:
+    """Say which traffic explains a rule's failures, and what changed since the period before."""
+    with Client(url) as client:
+        found = client.call(
+            "GET", f"/evaluation-rules/{rule_id_of(client, rule)}/why", **_period(since, until)
+        )
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        print_why(found)
+
+
+def print_why(found: Mapping[str, Any]) -> None:
+    say(found["summary"], "bold")
+    for position, part in enumerate(found["slices"]):
+        filters = " and ".join(f"{each['name']}={each['value']}" for each in part["filters"])
+        say(f"\n{part['summary']}." if position else "")
+        say(f"{count(part['judged'])} verdicts have {filters}. The newest failures:")
+        for example in part["examples"]:
+            texts = (
+                f"{name}: {clip(' '.join(text.split()), 80)}"
+                for name, text in example.get("variables", {}).items()
+            )
+            say(f"  {example['traceId']}  {'  '.join(texts)}")
+    if found["sampled"]:
+        tell(f"The figures come from a uniform sample of the {count(found['judged'])} verdicts.")
+
+
+def breakdown(
+    rule: RuleArgument,
+    by: Annotated[
+        str, typer.Option(help="A facet, like model or trace::customer. Omit it to list them.")
+    ] = "",
+    since: _Since = "24h",
+    until: _Until = None,
+    filters: FilterOption = None,
+    compare: Annotated[str, typer.Option(help="Two values, like v1,v2.")] = "",
+    as_json: JsonOption = False,
+    url: UrlOption = DEFAULT_URL,
+) -> None:
+    """Give a rule's pass rate for each value of a facet."""
+    parsed = parse_filters(filters)
+    query = {"by": by, "filters": parsed and json.dumps(parsed), "compare": compare or None}
+    with Client(url) as client:
+        path = f"/evaluation-rules/{rule_id_of(client, rule)}"
+        if by:
+            found = client.call("GET", f"{path}/breakdown", **query, **_period(since, until))
+        else:
+            found = client.call("GET", f"{path}/facets")
+    if as_json:
+        return print(json.dumps(found, indent=2))
+    if not by:
+        return say("\n".join(found["data"]) or "The rule has no verdicts yet.")
+    rows = [
+        (
+            "(none)" if row["value"] is None else row["value"],
+            count(row["judged"]),
+            percent(row["passRate"]),
+            f"{percent(row['low'])} to {percent(row['high'])}",
+            count(row["undecided"]),
+        )
+        for row in found["data"]
+    ]
+    print_table(("Value", "Judged", "Pass", "95% interval", "Undecided"), rows, "No verdicts in this period.")
+    if (gap := found["comparison"]) and gap["difference"] is not None:
+        points = [f"{gap[name] * 100:+.1f}" for name in ("difference", "low", "high")]
+        say("The second differs from the first by {} points (95% interval {} to {}).".format(*points))
+    for warning in found["warnings"]:
+        tell(f"Warning: {warning}", "yellow")
+    return None
+
+
+def alerts(
+    rule: Annotated[str | None, typer.Argument(help="A rule's name or id. By default, every rule.")] = None,
+    as_json: JsonOption = False,
+    url: UrlOption = DEFAULT_URL,
+) -> None:
+    """List the newest alerts."""
+    with Client(url) as client:
+        found = client.call("GET", "/alerts", ruleId=rule and rule_id_of(client, rule))["data"]
+    if as_json:
+        return print(json.dumps({"data": found}, indent=2))
+    rows = [(alert["startedAt"][:19].replace("T", " "), alert["status"], alert["text"]) for alert in found]
+    return print_table(("Since (UTC)", "Status", "Alert"), rows, "No alerts.")
+
+
+def _period(since: str, until: str | None) -> dict[str, str | None]:
+    now = datetime.now(UTC)
+    start = parse_time(since, "--since", now).isoformat()
+    return {"start": start, "end": until and parse_time(until, "--until", now).isoformat()}

@@ -1,0 +1,106 @@
+"""Breakdowns of a rule's verdicts, and the causes of its failures, on the wire."""
+
+from datetime import datetime
+from typing import Literal
+
+from rules_engine.schemas.base import Reply
+from rules_engine.schemas.evaluations import VerdictOut
+
+
+class Group(Reply):
+    """Some verdicts of a chain."""
+
+    #: With the undecided ones.
+    judged: int
+    passed: int
+    undecided: int
+    #: Of those that passed or failed, with its 95% interval.
+    pass_rate: float | None
+    low: float | None
+    high: float | None
+
+
+class GroupPoint(Group):
+    start: datetime
+
+
+class BreakdownRow(Group):
+    #: Null for the targets that lack the facet, or whose value was left out or is not listed.
+    value: str | None
+    #: With `stepSeconds`, for the largest rows: the steps that have verdicts.
+    series: list[GroupPoint] | None = None
+
+
+class Difference(Reply):
+    """One pass rate less another, with its 95% interval. Null unless both have decided verdicts."""
+
+    difference: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+class Breakdown(Reply):
+    rule_id: str
+    by: str
+    start: datetime
+    end: datetime
+    #: Largest first.
+    data: list[BreakdownRow]
+    #: With `compare=A,B`: B less A.
+    comparison: Difference | None = None
+    warnings: list[str]
+
+
+class SliceFilter(Reply):
+    name: str
+    type: str = "eq"
+    value: str
+
+
+class Slice(Reply):
+    """Traffic with one or two facets, which fails more than the rest."""
+
+    filters: list[SliceFilter]
+    #: Those that passed or failed.
+    judged: int
+    pass_rate: float
+    rest_pass_rate: float
+    #: How many more failed than would have at the rate outside all the slices, and the share of all such.
+    excess_failures: float
+    excess_share: float
+    summary: str
+    #: The newest failures.
+    examples: list[VerdictOut]
+
+
+class Change(Difference):
+    """The period against the one before it."""
+
+    #: "mix": traffic moved towards slices that were always weak. "drop": some traffic does worse than it
+    #: did, or new traffic does badly. "both" has the two. "steady": no more change than chance gives.
+    kind: Literal["steady", "rise", "mix", "drop", "both"]
+    pass_rate: float
+    previous_pass_rate: float
+    #: The parts of `difference`.
+    from_mix: float
+    within_slices: float
+    #: The slice that moved the rate most. Empty when it is all of the traffic.
+    filters: list[SliceFilter]
+    summary: str
+
+
+class Why(Reply):
+    rule_id: str
+    start: datetime
+    end: datetime
+    #: The answer, in a sentence or two.
+    summary: str
+    #: The verdicts that passed or failed.
+    judged: int
+    pass_rate: float | None
+    #: True when a uniform sample of the verdicts was read. Counts are then scaled up.
+    sampled: bool
+    #: Best first. Empty when no slice fails more than chance explains.
+    slices: list[Slice]
+    #: Null unless both periods have verdicts.
+    change: Change | None

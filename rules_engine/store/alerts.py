@@ -1,0 +1,63 @@
+"""Statements on watches and alerts."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, delete, insert, select, update
+
+from rules_engine.store.sql import Tx, count, fetch, upsert
+from rules_engine.store.tables.alerts import ALERTS, WATCHES, AlertRow, WatchRow
+
+#: Of each rule.
+KEPT = 1000
+
+_A, _W = ALERTS.c, WATCHES.c
+
+
+def watches(tx: Tx, subject_ids: Collection[str] | None = None) -> dict[tuple[str, str], WatchRow]:
+    """The watches by subject and condition: all of them, or those of some subjects, which are then locked."""
+    query = select(WATCHES).order_by(_W.subject_id, _W.condition)
+    if subject_ids is not None:
+        query = query.where(_W.subject_id.in_(subject_ids)).with_for_update()
+    return {(row.subject_id, row.condition): row for row in fetch(tx, WatchRow, query)}
+
+
+def put_watches(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:
+    upsert(tx, WATCHES, rows)
+
+
+def change_watch(tx: Tx, row: WatchRow, **columns: Any) -> None:
+    tx.execute(update(WATCHES).where(*_same(row)).values(columns))
+
+
+def remove_watch(tx: Tx, row: WatchRow) -> None:
+    tx.execute(delete(WATCHES).where(*_same(row)))
+
+
+def add(tx: Tx, alert_id: str, rule_id: str, now: float, document: str) -> None:
+    tx.execute(insert(ALERTS).values(id=alert_id, rule_id=rule_id, started_at=now, document=document))
+    old = select(_A.id).where(_A.rule_id == rule_id).order_by(_A.started_at.desc()).offset(KEPT)
+    tx.execute(delete(ALERTS).where(_A.id.in_(list(tx.scalars(old))), _A.recovered_at.is_not(None)))
+
+
+def end(tx: Tx, alert_id: str, now: float) -> None:
+    tx.execute(update(ALERTS).where(_A.id == alert_id).values(recovered_at=now))
+
+
+def page(tx: Tx, rule_id: str | None, alerting: bool | None, limit: int, offset: int = 0) -> list[AlertRow]:
+    """A page of alerts, newest first."""
+    query = select(ALERTS).where(*_conditions(rule_id, alerting)).order_by(_A.started_at.desc(), _A.id)
+    return fetch(tx, AlertRow, query.limit(limit).offset(offset))
+
+
+def total(tx: Tx, rule_id: str | None, alerting: bool | None) -> int:
+    return count(tx, select(_A.id).where(*_conditions(rule_id, alerting)))
+
+
+def _same(row: WatchRow) -> list[ColumnElement[bool]]:
+    return [_W.subject_id == row.subject_id, _W.condition == row.condition]
+
+
+def _conditions(rule_id: str | None, alerting: bool | None) -> list[ColumnElement[bool]]:
+    states = {None: [], True: [_A.recovered_at.is_(None)], False: [_A.recovered_at.is_not(None)]}
+    return [*([] if rule_id is None else [_A.rule_id == rule_id]), *states[alerting]]

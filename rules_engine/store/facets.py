@@ -1,0 +1,191 @@
+"""Statements on facets: their values, their totals, and the evaluations that hold each."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from hashlib import blake2b
+
+from sqlalchemy import bindparam, delete, exists, func, literal_column, select
+
+from rules_engine.rules.facets import ANY_NAME, LEFT_OUT, Facet, is_facet, prefix_of
+from rules_engine.store.counts import COUNTED_UNDER, HOUR, VerdictCounts
+from rules_engine.store.sql import Tx, among, chunks, count, execute_many, fetch, insert_new, upsert
+from rules_engine.store.tables.facets import FACET_COUNTS, FACET_HOLDERS, FACET_VALUES, FacetValueRow
+from rules_engine.store.tables.work import EVALUATIONS
+
+#: In any 24 hours, a rule takes in this many new names, and this many new values of each.
+NEW_NAMES_A_DAY = 500
+NEW_VALUES_A_DAY = 1000
+#: Evaluations whose bits share a row. The top bit of a 64-bit column is its sign.
+_BLOCK = 63
+
+_V, _C, _H = FACET_VALUES.c, FACET_COUNTS.c, FACET_HOLDERS.c
+_NO_VERDICTS = VerdictCounts()._asdict()
+_IS_NAME = _V.value == literal_column("''")
+_BY_DIGEST = select(_V.digest, _V.id).where(_V.digest.in_(bindparam("digests", expanding=True)))
+_TODAY = (_V.rule_id == bindparam("rule"), _V.created_at > bindparam("since"))
+_NEW_VALUES = (
+    select(_V.name, func.count())
+    .where(_V.name.in_(bindparam("names", expanding=True)), *_TODAY)
+    .group_by(_V.name)
+)
+
+
+def ids_in(stored: str | None) -> list[int]:
+    """The ids in an evaluation's `facets`."""
+    return [int(word, 16) for word in (stored or "").split()]
+
+
+def stored_form(ids: Iterable[int]) -> str:
+    return " ".join(map("{:x}".format, ids))
+
+
+def ids_of(tx: Tx, rule_id: str, wanted: Collection[Facet], now: float) -> dict[Facet, int]:
+    """The id of each facet, which is added if it is new.
+
+    Past the day's limits, it gets that of "left out".
+    """
+    ids = _known(tx, rule_id, wanted)
+    if not (new := [facet for facet in wanted if facet not in ids]):
+        return ids
+    stand_ins = {name: ((name, LEFT_OUT), (prefix_of(name) or ANY_NAME, LEFT_OUT)) for name, _ in new}
+    ids |= _known(tx, rule_id, {facet for pair in stand_ins.values() for facet in pair})
+    today = {"rule": rule_id, "since": now - 24 * HOUR}
+    names = [name for name in stand_ins if (name, LEFT_OUT) not in ids]
+    room = NEW_NAMES_A_DAY - count(tx, select(_V.id).where(_IS_NAME, *_TODAY).params(today)) if names else 0
+    refused = set([name for name in names if prefix_of(name) not in ("", name)][max(room, 0) :])
+    added = {stand_ins[name][name in refused] for name in names}
+    used: Counter[str] = Counter()
+    for chunk in chunks(stand_ins.keys() - names):
+        used.update({name: taken - 1 for name, taken in tx.execute(_NEW_VALUES, {"names": chunk, **today})})
+    for name, value in new:
+        if value and name not in refused and used[name] < NEW_VALUES_A_DAY:
+            used[name] += 1
+            added.add((name, value))
+    rows = [
+        {
+            "digest": _digest(rule_id, facet),
+            "name": facet[0],
+            "value": facet[1],
+            "rule_id": rule_id,
+            "created_at": now,
+        }
+        for facet in sorted(added - ids.keys())  # In one order, so that two nodes cannot wait for each other.
+    ]
+    execute_many(tx, insert_new(tx, FACET_VALUES), rows)
+    ids |= _known(tx, rule_id, added)
+    return {facet: ids.get(facet) or ids[stand_ins[facet[0]][facet[0] in refused]] for facet in wanted}
+
+
+def by_ids(tx: Tx, ids: Collection[int]) -> dict[int, Facet]:
+    rows = tx.execute(select(_V.id, _V.name, _V.value).where(among(_V.id, ids)))
+    return {value_id: (name, value) for value_id, name, value in rows}
+
+
+def values(
+    tx: Tx, rule_id: str | None, names: Collection[str], only: Collection[str] | None = None
+) -> list[FacetValueRow]:
+    """The values that a rule, or any rule, has under these names. `only` narrows them to a few."""
+    query = select(_V.id, _V.name, _V.value).where(_V.name.in_(names))
+    query = query if rule_id is None else query.where(_V.rule_id == rule_id)
+    return fetch(tx, FacetValueRow, query if only is None else query.where(_V.value.in_(only)))
+
+
+def names(tx: Tx, rule_id: str) -> list[str]:
+    """The first thousand names that a rule's verdicts have had, columns first."""
+    found = tx.scalars(
+        select(_V.name).where(_IS_NAME, _V.rule_id == rule_id).order_by(_V.created_at).limit(1000)
+    )
+    return sorted((name for name in found if is_facet(name) and name != prefix_of(name)), key=_listed)
+
+
+def totals(
+    tx: Tx, rule_id: str, name: str, start: int, end: int, step: int | None
+) -> dict[tuple[str, int], VerdictCounts]:
+    """The verdicts of some whole hours, by value and by the start of each step. With no step, that is 0."""
+    begins = [_C.start - _C.start % literal_column(str(int(step)), _C.start.type)] if step else []
+    sums = (func.sum(_C[column]).cast(_C[column].type) for column in VerdictCounts._fields)
+    query = (
+        select(_V.value, *sums, *begins)
+        .join(FACET_COUNTS, _C.value_id == _V.id)
+        .where(
+            _V.name == name, _V.rule_id == rule_id, _V.value != LEFT_OUT, _C.start >= start, _C.start < end
+        )
+        .group_by(_V.value, *begins)
+    )
+    return {(row[0], row[4] if step else 0): VerdictCounts(*row[1:4]) for row in tx.execute(query)}
+
+
+def holders(tx: Tx, value_ids: Collection[int], most: int) -> list[int] | None:
+    """The ids of the evaluations that have any of these values. None if there are more than `most`."""
+    found: list[int] = []
+    query = select(_H.block, _H.bits).where(among(_H.value_id, value_ids)).limit(most + 1)
+    for block, bits in tx.execute(query).all():
+        while bits:
+            found.append(block * _BLOCK + (bits & -bits).bit_length() - 1)
+            bits &= bits - 1
+        if len(found) > most:
+            return None
+    return found
+
+
+def expire(tx: Tx, before: float, after_id: int, most: int) -> int | None:
+    """Drops what the next values have from before a time, and gives the id to go on from, or None."""
+    ids = list(tx.scalars(select(_V.id).where(_V.id > after_id).order_by(_V.id).limit(most)))
+    oldest = tx.scalar(select(func.min(EVALUATIONS.c.id)))
+    tx.execute(delete(FACET_COUNTS).where(_C.value_id.in_(ids), _C.start < int(before) - HOUR))
+    gone = [] if oldest is None else [_H.block < oldest // _BLOCK]
+    tx.execute(delete(FACET_HOLDERS).where(_H.value_id.in_(ids), *gone))
+    unused = (~_IS_NAME, _V.created_at < before, ~exists().where(_C.value_id == _V.id))
+    tx.execute(delete(FACET_VALUES).where(_V.id.in_(ids), *unused))
+    return ids[-1] if len(ids) == most else None
+
+
+class FacetChanges:
+    """Changes to the facets' totals and holders, gathered during a transaction and written once."""
+
+    def __init__(self) -> None:
+        self._counts: dict[tuple[int, str, int], Counter[int]] = defaultdict(Counter)
+        self._bits: Counter[tuple[int, int]] = Counter()
+
+    def count(self, value_ids: Sequence[int], at: float, verdict: str, sign: int) -> None:
+        self._counts[int(at) // HOUR * HOUR, COUNTED_UNDER[verdict], sign].update(value_ids)
+
+    def hold(self, evaluation_id: int, value_ids: Iterable[int], sign: int) -> None:
+        """Sets or clears an evaluation's bit.
+
+        Bits are added up, so each may be set only while it is clear.
+        """
+        block, bit = evaluation_id // _BLOCK, sign << evaluation_id % _BLOCK
+        for value_id in value_ids:
+            self._bits[value_id, block] += bit
+
+    def write(self, tx: Tx) -> None:
+        rows: dict[tuple[int, int], dict[str, int]] = {}
+        for (start, column, sign), counted in self._counts.items():
+            for value_id, number in counted.items():
+                blank = {"value_id": value_id, "start": start, **_NO_VERDICTS}
+                rows.setdefault((value_id, start), blank)[column] += sign * number
+        upsert(tx, FACET_COUNTS, list(rows.values()), add=True)
+        held = [
+            {"value_id": key[0], "block": key[1], "bits": bits} for key, bits in self._bits.items() if bits
+        ]
+        upsert(tx, FACET_HOLDERS, held, add=True)
+        self._counts.clear()
+        self._bits.clear()
+
+
+def _known(tx: Tx, rule_id: str, wanted: Iterable[Facet]) -> dict[Facet, int]:
+    by_digest: Mapping[int, Facet] = {_digest(rule_id, facet): facet for facet in wanted}
+    found = (row for chunk in chunks(by_digest) for row in tx.execute(_BY_DIGEST, {"digests": chunk}).all())
+    return {by_digest[digest]: value_id for digest, value_id in found}
+
+
+@lru_cache(maxsize=4096)
+def _digest(rule_id: str, facet: Facet) -> int:
+    text = "\0".join((rule_id, *facet))
+    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+def _listed(name: str) -> tuple[bool, str]:
+    return bool(prefix_of(name)), name

@@ -1,0 +1,39 @@
+"""Alerts: what each condition has seen so far, and the times that one held."""
+
+from sqlalchemy import Index
+from sqlmodel import SQLModel
+
+from rules_engine.store.tables.columns import key, real, table_of, words
+
+
+class WatchRow(SQLModel, table=True):
+    """The state of one condition of a rule, or of the watch on a connection."""
+
+    __tablename__ = "watches"
+
+    #: The id of the rule or the connection.
+    subject_id: str = key(primary=True)
+    #: Such as "below 0.9".
+    condition: str = key(primary=True)
+    #: The fields of `RateWatch`, as JSON.
+    document: str = words()
+    #: When the last verdict came, or else when the watch began.
+    heard_at: float = real()
+    #: The alert that users have been told of, until they are told of its end.
+    alert_id: str | None = key(null=True)
+
+
+class AlertRow(SQLModel, table=True):
+    __tablename__ = "alerts"
+    __table_args__ = (Index("alerts_by_rule", "rule_id", "started_at"),)
+
+    id: str = key(primary=True)
+    rule_id: str = key()
+    started_at: float = real()
+    recovered_at: float | None = real(null=True)
+    #: The other fields of `AlertOut`, as JSON.
+    document: str = words()
+
+
+WATCHES = table_of(WatchRow)
+ALERTS = table_of(AlertRow)

@@ -1,0 +1,105 @@
+"""Statements on the verdicts of chains, which are stored on the evaluations of their first rules."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple, cast
+
+from sqlalchemy import ColumnElement, bindparam, exists, select, update
+
+from rules_engine.store.sql import Tx, among, chunks, fetch
+from rules_engine.store.tables.results import LABELS, SCORES
+from rules_engine.store.tables.work import EVALUATIONS, Evaluation
+
+_E, _S = EVALUATIONS.c, SCORES.c
+_JUDGED, _DUE = _E.verdict.is_not(None), _E.facets_due_at.is_not(None)
+
+
+class Stage(NamedTuple):
+    """An evaluation, with what its chain's verdict needs to know of its score and its target's labels."""
+
+    id: int
+    target: str
+    rule_id: str
+    round: int
+    origin: str
+    run_id: str | None
+    status: str
+    counted_at: float
+    verdict: str | None
+    facets: str | None
+    #: Both null without a score.
+    unsure: bool | None
+    would_pass: bool | None
+    has_label: bool
+
+
+_STAGES = (
+    select(
+        *(_E[name] for name in Stage._fields[:-3]),
+        *(_S.unsure, _S.would_pass, exists().where(LABELS.c.target == _E.target)),
+    )
+    .outerjoin(SCORES, _S.evaluation_id == _E.id)
+    .where(_E.target.in_(bindparam("targets", expanding=True)))
+)
+_ANY_DUE = select(_E.id).where(_DUE).limit(1)
+_WAKE = update(EVALUATIONS).where(
+    _E.trace_id.in_(bindparam("traces", expanding=True)), (_E.facets_due_at + 0).is_not(None)
+)
+
+
+def stages(tx: Tx, targets: Iterable[str]) -> list[Stage]:
+    """Every rule's evaluations of the targets."""
+    found = (tx.execute(_STAGES, {"targets": chunk}).all() for chunk in chunks(targets))
+    return list(map(Stage._make, chain.from_iterable(found)))
+
+
+def in_period(
+    tx: Tx, rule_id: str, start: float, end: float, ids: Collection[int] | None = None, share: float = 1.0
+) -> Iterator[list[Evaluation]]:
+    """A period's verdicts, in batches, with only the columns that group them.
+
+    `ids` narrows them to these evaluations, and `share` to a uniform sample.
+    """
+    columns = (_E.id, _E.target, _E.trace_id, _E.revision, _E.counted_at, _E.verdict, _E.facets)
+    wanted = _within(rule_id, start, end)
+    if ids is not None:  # Expressions have no index, which leaves the database that of the id.
+        wanted = [among(_E.id, ids), _E.counted_at + 0 >= start, _E.counted_at + 0 < end, _E.verdict != ""]
+    if share < 1:  # A multiplicative hash, since the ids of several rules take turns.
+        wanted.append(_E.id % 1_000_003 * 2_654_435_761 % 2**32 < int(share * 2**32))
+    with tx.execute(select(*columns).where(*wanted), execution_options={"yield_per": 2000}) as rows:
+        yield from cast(Iterator[list[Evaluation]], rows.partitions())
+
+
+def any_in(tx: Tx, rule_id: str, start: float, end: float) -> bool:
+    return tx.scalar(select(_E.id).where(*_within(rule_id, start, end)).limit(1)) is not None
+
+
+def facets_due(tx: Tx, now: float, most: int) -> list[Evaluation]:
+    """The evaluations whose facets are to be looked for again. An upgrade's, which are at 0, come last."""
+    query = select(EVALUATIONS).where(_DUE, _E.facets_due_at <= now)
+    return fetch(tx, Evaluation, query.order_by(_E.facets_due_at.desc()).limit(most))
+
+
+def deriving(tx: Tx) -> bool:
+    """Whether an upgrade has left evaluations whose facets are still to be derived."""
+    return tx.scalar(_ANY_DUE.where(_E.facets_due_at <= 0)) is not None
+
+
+def wake_traces(tx: Tx, trace_ids: Iterable[str], now: float) -> None:
+    """Makes due the evaluations of these traces that wait for an ancestor."""
+    if tx.scalar(_ANY_DUE) is not None:
+        for chunk in chunks(trace_ids):
+            tx.execute(_WAKE, {"traces": chunk, "facets_due_at": now})
+
+
+def mark_outdated(tx: Tx, rule_ids: Sequence[str], changed_id: str, now: float) -> None:
+    """Has these rules' verdicts worked out again, where a rule that joined or left their chain took part."""
+    other = EVALUATIONS.alias("other").c
+    took_part = exists().where(other.target == _E.target, other.rule_id == changed_id)
+    tx.execute(
+        update(EVALUATIONS).where(_E.rule_id.in_(rule_ids), _JUDGED, took_part).values(facets_due_at=now)
+    )
+
+
+def _within(rule_id: str, start: float, end: float) -> list[ColumnElement[Any]]:
+    return [_E.rule_id == rule_id, _JUDGED, _E.counted_at >= start, _E.counted_at < end]

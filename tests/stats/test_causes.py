@@ -1,0 +1,43 @@
+import statistics
+
+import numpy as np
+import pytest
+
+from benchmarks.causes import alarms, change, delay, false_slice, ranked_first, traffic, verdicts
+from rules_engine.stats.rate_watch import RateWatch
+
+WATCHES = [(RateWatch.observe_below, 0.9), (RateWatch.observe_drop, 0.05)]
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(3)
+
+
+@pytest.mark.parametrize("facets", [1, 2])
+def test_a_planted_cause_is_first_and_its_echoes_are_dropped(rng, facets):
+    assert all(ranked_first(rng, facets) for _ in range(4))
+    assert len(verdicts(*traffic(rng, facets)).slices()) == 1
+
+
+def test_steady_traffic_has_no_slice_and_a_mix_is_no_drop(rng):
+    assert not any(false_slice(rng) for _ in range(5))
+    assert change(rng, {}, {"share": 0.3}) == "mix"
+    assert change(rng, {"weak": 0.95}, {}) == "drop"
+    assert change(rng, {"weak": 0.8}, {"share": 0.4, "weak": 0.7}) == "both"
+
+
+@pytest.mark.parametrize(("observe", "line"), WATCHES)
+def test_a_watch_is_quiet_on_steady_traffic_and_quick_after_a_drop(rng, observe, line):
+    assert alarms(rng, observe, line, 0.93, 100_000) == 0
+    assert statistics.median(delay(rng, observe, line) for _ in range(20)) <= 250
+
+
+@pytest.mark.parametrize(("observe", "line"), WATCHES)
+def test_a_lasting_drop_is_one_alert_which_ends_with_it(rng, observe, line):
+    watch, states = RateWatch(), []
+    for rate in (0.95, *[0.8] * 10, 0.95):
+        for passed in (rng.random(2000) < rate).tolist():
+            observe(watch, passed, 0.0, line)
+        states.append(watch.alerting)
+    assert states == [False, *[True] * 10, False]
