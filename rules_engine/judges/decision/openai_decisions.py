@@ -6,7 +6,7 @@ from typing import Any
 from rules_engine.judges.chat.kind import ChatKind
 from rules_engine.judges.decision.kind import DecisionKind
 from rules_engine.judges.decision.system_one import SystemOne, decision_request, read_answer
-from rules_engine.judges.hosted.protocol import Reading, Tokens, as_count, as_list, as_number, as_object
+from rules_engine.judges.hosted.protocol import ParsedReply, Tokens, as_count, as_list, as_number, as_object
 from rules_engine.rules.questions import Answer, Question, Request, Unreadable
 from rules_engine.spans.text import as_text
 
@@ -28,15 +28,15 @@ class OpenAIDecisions(SystemOne):
             "questions": [_question(question) for question in request.questions],
         }
 
-    def read(self, request: Request, reply: dict[str, Any]) -> Reading:
+    def read(self, request: Request, reply: dict[str, Any]) -> ParsedReply:
         questions, answers = decision_request(request).questions, as_list(reply.get("answers"))
         usage = as_object(reply.get("usage"))
         # This route bills cached tokens like any other, so they are not told apart.
         tokens = Tokens(as_count(usage.get("input_tokens")), as_count(usage.get("output_tokens")))
         if len(answers) != len(questions):  # Only their order ties answers to questions.
             problem = "the reply has no list with an answer to each question. Check baseUrl and mode"
-            return Reading((Unreadable(problem),) * len(questions), tokens)
-        return Reading(tuple(map(_answer, questions, map(as_object, answers))), tokens)
+            return ParsedReply((Unreadable(problem),) * len(questions), tokens)
+        return ParsedReply(tuple(map(_answer, questions, map(as_object, answers))), tokens)
 
 
 class OpenAIDecisionsKind(DecisionKind):

@@ -54,8 +54,10 @@ class SystemOne:
         answers = reply.get("answers")
         if not isinstance(answers, dict):
             problem = Unreadable("the reply has no answers. Check that baseUrl is a System One host")
-            return Reading((problem,) * len(questions), tokens)
-        return Reading(tuple(read_answer(q, answers.get(f"q{n}")) for n, q in enumerate(questions)), tokens)
+            return ParsedReply((problem,) * len(questions), tokens)
+        return ParsedReply(
+            tuple(read_answer(q, answers.get(f"q{n}")) for n, q in enumerate(questions)), tokens
+        )
 
 
 def decision_request(request: Request) -> DecisionRequest:

@@ -1,4 +1,4 @@
-"""Reading a decision from a token's alternatives, as chat completions list them in `logprobs.content`."""
+"""ParsedReply a decision from a token's alternatives, as chat completions list them in `logprobs.content`."""
 
 import math
 import re
