@@ -1,4 +1,4 @@
-"""ParsedReply a decision from a token's alternatives, as chat completions list them in `logprobs.content`."""
+"""Reading a decision from a token's alternatives, as chat completions list them in `logprobs.content`."""
 
 import math
 import re
