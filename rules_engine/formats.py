@@ -31,6 +31,14 @@ def decimal(value: float | None, places: int = 2) -> str:
     return NOTHING if value is None else f"{value:,.{places}f}"
 
 
+def score_value(value: float | None) -> str:
+    """Two decimals, or as many more as keep it from reading as a round line, such as 0.5, that it is not."""
+    if value is None or round(value, 2) != round(round(value * 20) / 20, 2):
+        return decimal(value)
+    places = next((n for n in range(3, 7) if round(value, n) != round(value, 2)), 2)
+    return decimal(value, places)
+
+
 def money(dollars: float | None) -> str:
     if dollars is None:
         return "unknown"
@@ -38,6 +46,8 @@ def money(dollars: float | None) -> str:
         return "<$0.000001"
     if 0 < dollars < 0.01:
         return f"${dollars:.{4 if dollars >= 0.001 else 6}f}".rstrip("0")
+    if 0 < dollars < 1:
+        return f"${dollars:.4f}".removesuffix("0").removesuffix("0")
     return f"${dollars:,.2f}"
 
 
@@ -69,5 +79,5 @@ def clip(text: str, most: int) -> str:
 
 FILTERS = {
     function.__name__: function
-    for function in (count, plural, percent, decimal, money, duration, utc, iso, pretty, clip)
+    for function in (count, plural, percent, decimal, score_value, money, duration, utc, iso, pretty, clip)
 }

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Path, Query
 from rules_engine.insights import evaluations, verdicts
 from rules_engine.insights.evaluations import EvaluationSearch
 from rules_engine.schemas.base import Page, Paged, epoch
-from rules_engine.schemas.evaluations import EvaluationOut, Status, VerdictOut
+from rules_engine.schemas.evaluations import EvaluationOut, Retried, Status, VerdictOut
 from rules_engine.web.parameters import (
     App,
     FiltersQuery,
@@ -43,6 +43,12 @@ async def list_evaluations(
 async def retry_evaluation(app: App, evaluation_id: Annotated[int, Path(ge=0, lt=2**63)]) -> EvaluationOut:
     """Makes a failed or skipped evaluation pending again, under its rule as it is now."""
     return await evaluations.retry_evaluation(app, evaluation_id)
+
+
+@router.post("/evaluation-rules/{rule_id}/retry")
+async def retry_failed_evaluations(app: App, rule_id: str) -> Retried:
+    """Makes every failed evaluation of the rule pending again."""
+    return await evaluations.retry_all(app, rule_id)
 
 
 @router.get("/verdicts")

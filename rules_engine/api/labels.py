@@ -57,7 +57,13 @@ async def delete_labels(
 
 @router.get("/evaluation-rules/{rule_id}/review")
 async def review(
-    app: App, rule_id: str, queue: ReviewQueue = "random", limit: Annotated[int, Query(ge=1)] = 20
+    app: App,
+    rule_id: str,
+    queue: ReviewQueue = "random",
+    limit: Annotated[int, Query(ge=1)] = 20,
+    reviewer: Annotated[
+        Name, Query(description="Any name. Those who give different ones get different targets")
+    ] = "",
 ) -> Review:
     """The next targets to label, with nothing of the judge's answers.
 
@@ -65,4 +71,4 @@ async def review(
     it from the top, and skip none.
     `undecided` is what no judge of the chain could decide, newest first.
     """
-    return await next_to_review(app, rule_id, queue, limit)
+    return await next_to_review(app, rule_id, queue, limit, reviewer)

@@ -102,6 +102,12 @@ async def estimate(pipeline: Pipeline, body: NewBackfill) -> BackfillEstimate:
     )
 
 
+async def expected_work(runtime: Runtime, catalog: Catalog, config: BackfillConfig) -> int:
+    """About how many evaluations a backfill will make, before escalations."""
+    sample = await runtime.database.search(_sample, runtime, catalog, config)
+    return round(sum(load.evaluations + load.skipped for load in sample.direct.values()) * sample.scale)
+
+
 def _sample(tx: Tx, runtime: Runtime, catalog: Catalog, config: BackfillConfig) -> _Sample:
     refs, total = span_scan.sample(tx, config.start, config.end, SAMPLED_SPANS)
     sample = _Sample(total)

@@ -11,6 +11,7 @@ from typing import Any
 
 from rules_engine.backfills.admit import admit
 from rules_engine.backfills.choosing import Selection, choose_targets
+from rules_engine.backfills.estimate import expected_work
 from rules_engine.backfills.runs import MAX_CONCURRENT, finish
 from rules_engine.errors import Unavailable
 from rules_engine.pipeline.runtime import Runtime
@@ -71,7 +72,9 @@ async def _step(runtime: Runtime, run: Backfill, catalog: Catalog) -> bool:
         return False
     if run.total_spans is None:
         total = await database.read(spans.total, SpanQuery(config.start, config.end))
-        await _change(runtime, run, status="running", reason="", total_spans=total)
+        whole = all(rule_id in catalog.rules for rule_id in config.rule_ids)
+        expected = await expected_work(runtime, catalog, config) if whole else None
+        await _change(runtime, run, status="running", reason="", total_spans=total, expected=expected)
         return True
     waiting = await database.peek(backfills.pending, run.id)
     if any(row.token != Token.SETTLED and row.rule_id in config.rule_ids for row in waiting):
@@ -178,6 +181,8 @@ def _held_up_by(waiting: Sequence[Evaluation], catalog: Catalog) -> str:
         revision, stored = catalog.rules.get(row.rule_id), catalog.connections.get(row.connection_id)
         if stored and stored.paused:
             return f"The connection {stored.connection.name!r} is paused: {stored.status_reason}"
+        if stored and stored.status_reason:
+            return f"The connection {stored.connection.name!r} does not answer: {stored.status_reason}"
         if revision and not revision.rule.enabled:
             return _rule_paused(revision.rule.name)
         if revision and row.token == Token.QUEUED:

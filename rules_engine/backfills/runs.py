@@ -164,12 +164,13 @@ def _backfill_out(run: Backfill) -> BackfillOut:
 
 
 def _progress(run: Backfill) -> float:
-    """The share of the period that is read, less the share of its evaluations that are not done."""
+    """The share of its work that is done. Until the period is read, its estimate tells how much there is."""
     counts = BackfillCounts(**run.results)
     read = min(run.read_spans / max((run.total_spans or 0) * len(run.passes), 1), 1.0)
-    left = counts.pending + (counts.skipped if run.finished_at else 0)
-    total = counts.pending + counts.scored + counts.declined + counts.skipped + counts.failed
-    return min(round(read * (1 - left / max(total, 1)), 4), 0.99)
+    done = counts.scored + counts.declined + counts.failed + (0 if run.finished_at else counts.skipped)
+    foreseen = run.admitted / max(read, 1e-9) if run.expected is None or read == 1 else run.expected
+    work = max(foreseen, run.admitted) + counts.escalated
+    return min(round(done / work if work else read, 4), 0.99)
 
 
 def _check_period(config: BackfillConfig, now: float) -> None:

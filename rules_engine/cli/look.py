@@ -19,7 +19,7 @@ from rules_engine.cli.choosing import (
 )
 from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
 from rules_engine.cli.terminal import err, out, plain, say, tell
-from rules_engine.formats import clip, count, decimal, money, percent
+from rules_engine.formats import clip, count, money, percent, score_value
 
 Json = Mapping[str, Any]
 
@@ -111,7 +111,7 @@ def scores(
     if as_json:
         return print(json.dumps({"data": found}, indent=2))
     headers = ("Time (UTC)", "Name", "Verdict", "Value", "Trace", "Comment")
-    print_table(headers, [_score_row(score) for score in found], "No scores.")
+    print_table(headers, [score_row(score) for score in found], "No scores.")
     if meta["totalItems"] > len(found):
         more = "" if meta["totalIsExact"] else " or more"
         err.print(f"The newest {len(found):,} of {meta['totalItems']:,}{more}. --limit shows more.")
@@ -156,13 +156,13 @@ def _rule_row(rule: Json, connection: Json | None) -> Sequence[str]:
     )
 
 
-def _score_row(score: Json) -> Sequence[str]:
+def score_row(score: Json) -> Sequence[str]:
     verdict = {True: "pass", False: "fail", None: "unsure" if score["unsure"] else ""}[score["passed"]]
     return (
         score["createdAt"][:19].replace("T", " "),
         score["name"],
         score["status"] or verdict,
-        score["stringValue"] or decimal(score["value"]),
+        score["stringValue"] or score_value(score["value"]),
         score["traceId"],
         clip(score["errorMessage"] or score["comment"], 160),
     )

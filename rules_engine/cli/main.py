@@ -20,6 +20,7 @@ from rules_engine.cli import (
     run_tests,
     security,
     serve,
+    trace,
     trust,
 )
 from rules_engine.cli.terminal import complain, say
@@ -32,6 +33,7 @@ app.command("import")(importing.import_files)
 for _commands in (
     configure,
     look,
+    trace,
     causes,
     run_tests,
     backfill,

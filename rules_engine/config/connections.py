@@ -10,7 +10,7 @@ from rules_engine.judges.connection import Connection
 from rules_engine.judges.hosted.url_secrets import masked, secrets_in, with_stored_secrets
 from rules_engine.judges.hosted.urls import origin
 from rules_engine.judges.judge import JudgeError
-from rules_engine.judges.kinds import PROVIDERS, connection_kind
+from rules_engine.judges.kinds import PROVIDERS, connection_kind, provider_of
 from rules_engine.judges.providers import check_connection, endpoint, key_source
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.questions import Declined, Unreadable
@@ -56,7 +56,10 @@ async def update_connection(pipeline: Pipeline, connection_id: str, body: Connec
         new_url = body.base_url and secrets_in(old.connection.base_url)
         if old.secret_lost and not (body.api_key or body.custom_headers or new_url):
             raise Invalid("apiKey", "is required", old.status_reason)
-        return editor.save_connection(_changed(old.connection, body, pipeline.runtime.environ))
+        before = editor.catalog
+        saved = editor.save_connection(_changed(old.connection, body, pipeline.runtime.environ))
+        editor.check_rules_still_work(before)
+        return saved
 
     return _connection_out(pipeline, await edit(pipeline, update))
 
@@ -96,6 +99,9 @@ def _changed(old: Connection, body: ConnectionChange, environ: Mapping[str, str]
         changes["custom_models"] = tuple(changes["custom_models"])
     changes["base_url"] = with_stored_secrets(changes.get("base_url", old.base_url), old.base_url)
     new = replace(old, **changes)
+    if not provider_of(new).hosted:
+        changes |= {"api_key": "", "custom_headers": {}}
+        new = replace(old, **changes)
     check_connection(new, environ)
     for field, name in _SECRETS.items():
         if getattr(old, name) and name not in changes and changes_host(old, new, environ):

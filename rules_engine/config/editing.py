@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import TypeVar
 
+import orjson
+
 from rules_engine.config.validation import check_rule, template_of
 from rules_engine.errors import Conflict, Invalid
 from rules_engine.judges.connection import Connection
@@ -13,7 +15,8 @@ from rules_engine.pipeline.plan import RULE_DELETED
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.rule import Revision, Rule
 from rules_engine.rules.template import Template, check_template
-from rules_engine.store import buckets, configuration, evaluations, verdicts
+from rules_engine.store import buckets, configuration, evaluations, suites, verdicts
+from rules_engine.store.catalog import Catalog
 from rules_engine.store.configuration import StoredConnection
 from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.sql import Tx
@@ -79,11 +82,33 @@ class Editor:
             if connection.is_default and rival and not stored.secret_lost:
                 self._put_connection(replace(other, is_default=False))
         self._put_connection(connection)
+        if old := self.catalog.connections.get(connection.id):
+            self._follow_rename(old.connection.name, connection)
         self._reread()
         return self.catalog.connections[connection.id]
 
+    def check_rules_still_work(self, before: Catalog) -> None:
+        """Raises `Conflict` if a connection has changed so that a rule which worked before no longer can."""
+
+        def fault(revision: Revision, catalog: Catalog) -> Invalid | None:
+            try:
+                check_rule(revision.rule, revision.template, catalog, self.runtime.environ, revision.rule)
+            except Invalid as error:
+                return error
+            return None
+
+        for revision in self.catalog.listed:
+            rule, moved = (
+                revision.rule,
+                self.catalog.connection_of(revision) != before.connection_of(revision),
+            )
+            if moved and (error := fault(revision, self.catalog)) and not fault(revision, before):
+                raise Conflict(
+                    f"The change would break the rule {rule.name!r}: {error}", [(rule.id, rule.name)]
+                )
+
     def delete_connection(self, connection_id: str) -> None:
-        """Deletes a connection, even while rules use it: their evaluations then fail, and say why."""
+        """Deletes a connection, even while rules use it: their work then waits for another."""
         self.catalog.connection(connection_id)
         configuration.delete_connection(self.tx, connection_id)
         self._reread()
@@ -99,7 +124,8 @@ class Editor:
         if current and rule == old:
             return current
         template = template_of(rule, self.catalog)
-        check_rule(rule, template, self.catalog, self.runtime.environ, old)
+        if old is None or rule != replace(old, enabled=False):  # Nothing stands in the way of a pause.
+            check_rule(rule, template, self.catalog, self.runtime.environ, old)
         number = configuration.add_revision(self.tx, rule, template, self.now)
         buckets.create(self.tx, rule.id)
         queue = self.runtime.queue
@@ -140,6 +166,16 @@ class Editor:
         configuration.put_connection(
             self.tx, self.runtime.vault, connection, old.created_at if old else self.now, self.now
         )
+
+    def _follow_rename(self, old_name: str, connection: Connection) -> None:
+        """Tests name their connection, by its id where the name is ambiguous."""
+        others = [
+            each.connection.name for key, each in self.catalog.connections.items() if key != connection.id
+        ]
+        for row in suites.tests(self.tx) if old_name not in (connection.name, *others) else ():
+            if (document := orjson.loads(row.document)).get("connection") == old_name:
+                document["connection"] = connection.id if connection.name in others else connection.name
+                suites.change_test(self.tx, row.id, document=orjson.dumps(document).decode())
 
     def _reread(self) -> None:
         self.catalog = self.runtime.catalogs.read(self.tx)

@@ -60,14 +60,24 @@ def rule_warnings(revision: Revision, catalog: Catalog, environ: Mapping[str, st
         f"The rule depends on {parent.name!r}, which belongs to a test. Depend on a rule of your own."
         for parent in _test_parents(rule, catalog)
     ]
+    found += [
+        f"{parent.rule.name!r} asks the same judge the same question, so this adds no second opinion."
+        for parent in map(catalog.rules.get, rule.parents)
+        if parent and _asked(parent) == _asked(revision)
+    ]
     if rule.audit_rate and not catalog.chains.dependents(rule.id):
         found.append("auditRate has no effect until another rule depends on this one.")
     if (stored := catalog.connections.get(rule.connection_id)) is None:
-        return [*found, "The rule's connection was deleted, so its evaluations fail. Give it another."]
+        return [*found, "The rule's connection was deleted, so its work waits. Give it another."]
     connection, provider = stored.connection, provider_of(stored.connection)
     if provider.key_variable and not connection.base_url and key_source(connection, environ) == "none":
         found.append(f"The connection has no key. Give it one, or set {provider.key_variable}.")
     return found + kind_of(revision, connection).warnings(revision)
+
+
+def _asked(revision: Revision) -> tuple[object, ...]:
+    rule, fields = revision.rule, [(each.field, each.path_text) for each in revision.sources.values()]
+    return rule.connection_id, revision.model, revision.template, fields, revision.chat_params
 
 
 def _test_parents(rule: Rule, catalog: Catalog) -> list[Rule]:

@@ -16,6 +16,7 @@ To add a page:
 
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
+from starlette.middleware import Middleware
 
 from rules_engine.console import (
     backfills,
@@ -36,6 +37,7 @@ from rules_engine.console import (
     trust,
 )
 from rules_engine.console.pages import STATIC
+from rules_engine.console.submissions import SubmitOnce
 
 #: The form's /evaluators/new comes before /evaluators/{rule_id}.
 _ROUTERS = (
@@ -62,3 +64,4 @@ def install(app: FastAPI) -> None:
         app.include_router(router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
     error_pages.install(app)
+    app.user_middleware.append(Middleware(SubmitOnce))  # Last, so that it stands behind the guard.

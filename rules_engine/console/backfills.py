@@ -51,10 +51,9 @@ async def start_backfill(request: Request, app: App, rule_id: str) -> Response:
 @router.get("/runs")
 async def backfill_runs(app: App, rule_id: str) -> HTMLResponse:
     """The part of the tab that its script keeps current."""
-    rule = (await app.catalog()).rule(rule_id).rule
-    return HTMLResponse(
-        pages.fragment("backfill_runs.html", rule=rule, runs=await _runs(app, rule_id)), headers=pages.HEADERS
-    )
+    catalog = await app.catalog()
+    shown = {"catalog": catalog, "rule": catalog.rule(rule_id).rule, "runs": await _runs(app, rule_id)}
+    return HTMLResponse(pages.fragment("backfill_runs.html", **shown), headers=pages.HEADERS)
 
 
 @router.post("/{backfill_id}/cancel")

@@ -6,7 +6,6 @@ from fastapi import APIRouter, Request, Response
 
 from rules_engine.config.connections import (
     create_connection,
-    delete_connection,
     get_connection,
     list_connections,
     try_connection,
@@ -16,9 +15,9 @@ from rules_engine.console.forms import Form
 from rules_engine.console.pages import redirect, render
 from rules_engine.errors import Invalid
 from rules_engine.formats import pretty
-from rules_engine.judges.hosted.url_secrets import masked
 from rules_engine.judges.kinds import KINDS, MODES, PROVIDERS
 from rules_engine.judges.providers import model_for
+from rules_engine.monitoring.connection_users import connection_users, retire_connection
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.schemas.base import required
 from rules_engine.schemas.connections import ConnectionChange, ConnectionOut, NewConnection
@@ -28,7 +27,6 @@ router = APIRouter(prefix="/connections")
 
 _TEXTS = ("name", "provider", "mode", "baseUrl", "apiKey", "defaultModel")
 _NUMBERS = ("timeoutSeconds", "inputPricePerMillion", "outputPricePerMillion")
-_SECRETS = ("apiKey", "customHeaders")
 
 
 @router.get("")
@@ -45,6 +43,7 @@ async def new_connection_page(request: Request) -> Response:
 async def post_new_connection(request: Request, app: App) -> Response:
     form = await Form.posted(request)
     with form.checking():
+        form.require_current()
         saved = await create_connection(app, NewConnection.model_validate(_read(form)))
         return redirect("/connections", f"{saved.name} is added.")
     return _form(request, form, None)
@@ -54,7 +53,9 @@ async def post_new_connection(request: Request, app: App) -> Response:
 async def edit_connection_page(request: Request, app: App, connection_id: str) -> Response:
     old = await get_connection(app, connection_id)
     params = pretty(old.default_params) if old.default_params else ""
-    return _form(request, Form(old.model_dump(by_alias=True) | {"defaultParams": params}), old)
+    return _form(
+        request, Form(old.model_dump(by_alias=True) | {"defaultParams": params}).based_on(old.updated_at), old
+    )
 
 
 @router.post("/{connection_id}/edit")
@@ -62,6 +63,7 @@ async def post_connection(request: Request, app: App, connection_id: str) -> Res
     old, form = await get_connection(app, connection_id), await Form.posted(request)
     with form.checking():
         required(form.text("name"), "name", "Give the connection a name.")
+        form.require_current(old.updated_at)
         saved = await update_connection(app, connection_id, ConnectionChange.model_validate(_read(form)))
         return redirect("/connections", f"{saved.name} is saved.")
     return _form(request, form, old)
@@ -73,10 +75,25 @@ async def post_trial(request: Request, app: App, connection_id: str) -> Response
     return await _list(request, app, (await get_connection(app, connection_id), result))
 
 
+@router.get("/{connection_id}/delete")
+async def deletion_page(request: Request, app: App, connection_id: str) -> Response:
+    return await _deletion(request, app, connection_id, Form())
+
+
 @router.post("/{connection_id}/delete")
-async def remove_connection(app: App, connection_id: str) -> Response:
-    await delete_connection(app, connection_id)
-    return redirect("/connections", "The connection is deleted.")
+async def remove_connection(request: Request, app: App, connection_id: str) -> Response:
+    form = await Form.posted(request)
+    with form.checking():
+        await retire_connection(app, connection_id, form.text("successor"))
+        return redirect("/connections", "The connection is deleted.")
+    return await _deletion(request, app, connection_id, form)
+
+
+async def _deletion(request: Request, app: Pipeline, connection_id: str, form: Form) -> Response:
+    old, users = await get_connection(app, connection_id), (await connection_users(app))[connection_id]
+    others = sorted(await list_connections(app), key=lambda each: each.kind != old.kind)
+    options = [(each.id, each.name) for each in others if each.id != old.id]
+    return render(request, "connection_delete.html", form=form, old=old, users=users, options=options)
 
 
 async def _list(request: Request, app: Pipeline, trial: object = None) -> Response:
@@ -88,19 +105,15 @@ async def _list(request: Request, app: Pipeline, trial: object = None) -> Respon
         models={
             key: model_for(each.connection, app.runtime.environ) for key, each in catalog.connections.items()
         },
-        rules=[revision.rule for revision in catalog.listed],
+        users=await connection_users(app),
         trial=trial,
     )
 
 
 def _form(request: Request, form: Form, old: ConnectionOut | None) -> Response:
-    for name in _SECRETS:
-        if form.text(name):
-            form.errors.setdefault(name, "Enter this again: a secret is never sent back to the browser.")
-        form.drop(name)
-    if (shown := masked(form.text("baseUrl"))) != form.text("baseUrl"):
-        form.errors.setdefault("baseUrl", "Enter its key again: a secret is never sent back to the browser.")
-        form.set("baseUrl", shown)
+    for name in form.drop_secrets():
+        what = "its key" if name == "baseUrl" else "this"
+        form.errors.setdefault(name, f"Enter {what} again: a secret is never sent back to the browser.")
     return render(
         request, "connection_form.html", form=form, old=old, providers=PROVIDERS, kinds=KINDS, modes=MODES
     )

@@ -13,8 +13,15 @@ from rules_engine.console.forms import Form
 from rules_engine.console.pages import local_path, redirect, render
 from rules_engine.console.periods import seconds_of
 from rules_engine.console.plots import Line
+from rules_engine.formats import plural
 from rules_engine.insights.diagnostics import diagnose
-from rules_engine.insights.evaluations import EvaluationSearch, list_evaluations, retry_evaluation, scores_of
+from rules_engine.insights.evaluations import (
+    EvaluationSearch,
+    list_evaluations,
+    retry_all,
+    retry_evaluation,
+    scores_of,
+)
 from rules_engine.insights.overview import rule_rows, score_histogram
 from rules_engine.insights.stats import rule_stats
 from rules_engine.insights.traces import has_spans
@@ -119,6 +126,12 @@ async def retry(request: Request, app: App, evaluation_id: Annotated[int, Path(g
     form = await Form.posted(request)
     await retry_evaluation(app, evaluation_id)
     return redirect(local_path(form.text("next")), "The evaluation is queued again.")
+
+
+@router.post("/evaluators/{rule_id}/retry")
+async def retry_every_failure(app: App, rule_id: str) -> Response:
+    done = await retry_all(app, rule_id)
+    return redirect(f"/evaluators/{rule_id}/log", f"Queued again: {plural(done.retried, 'evaluation')}.")
 
 
 async def _alerts(app: Pipeline, rule_id: str | None) -> list[AlertOut]:

@@ -99,5 +99,7 @@ def _entry(index: int, name: str, operator: str, value: str) -> dict[str, Any]:
             ) from None
         entry["multi_value"] = [text.strip() for text in values if text.strip()]
     elif not operator.endswith("exists"):
+        if not value.strip():
+            raise Invalid(f"filters[{index}].value", "is empty", "Give a value, or choose “does not exist”.")
         entry["value"] = value.strip()
     return entry

@@ -1,8 +1,9 @@
 """A form's values as they were typed, and the errors that stand beside them."""
 
+import hashlib
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
@@ -12,6 +13,7 @@ from fastapi import Request
 from pydantic import ValidationError
 
 from rules_engine.errors import Conflict, Invalid, NotFound, TooLarge
+from rules_engine.judges.hosted.url_secrets import masked
 from rules_engine.schemas.refusals import as_invalid
 from rules_engine.spans.text import clean_text
 
@@ -57,6 +59,16 @@ class Form:
 
     def drop(self, name: str) -> None:
         self._values.pop(name, None)
+
+    def drop_secrets(self) -> list[str]:
+        """Takes out keys, headers and a URL's secrets, and gives the controls that had any."""
+        had = [name for name in ("apiKey", "customHeaders") if self.text(name)]
+        for name in had:
+            self.drop(name)
+        if (shown := masked(self.text("baseUrl"))) != self.text("baseUrl"):
+            self.set("baseUrl", shown)
+            had.append("baseUrl")
+        return had
 
     def raw(self, name: str) -> str:
         return next(reversed(self.all(name)), "")
@@ -109,6 +121,28 @@ class Form:
         except orjson.JSONDecodeError as error:
             raise Invalid(name, f"is not JSON: {error}") from None
 
+    def based_on(self, stored: object) -> "Form":
+        """Notes what the form was filled from, for `require_current`."""
+        self.set("basedOn", _digest(stored))
+        return self
+
+    def require_current(self, stored: object = None) -> None:
+        """Raises `Conflict` if saving would undo a change that was made while the form was open."""
+        if self.checked("secretsLost"):
+            raise Conflict("Your login ended, and a key or header is never kept meanwhile. Enter it again.")
+        if self.text("basedOn") not in ("", _digest(stored)):
+            self.based_on(stored)
+            raise Conflict(
+                "This was changed while your form was open, and nothing is saved yet. Open the page "
+                "anew to see that change, or save again to replace it with yours."
+            )
+
+    def confirm(self, doubts: Sequence[str]) -> None:
+        """Raises `Conflict` with what is probably a slip, unless the form is sent again after that."""
+        if doubts and self.text("confirmed") != _digest(doubts):
+            self.set("confirmed", _digest(doubts))
+            raise Conflict(f"{' '.join(doubts)} If you meant it, save again.")
+
     @contextmanager
     def checking(self, renamed: Mapping[str, str] | None = None) -> Iterator[None]:
         """Keeps a refusal as an error of the form. `renamed` is from the API's fields to controls."""
@@ -144,3 +178,7 @@ def _written(value: Any) -> str:
         return repr(value).removesuffix(".0")
     # Browsers post every line break as CR LF.
     return "on" if value is True else clean_text(str(value)).replace("\r\n", "\n")
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

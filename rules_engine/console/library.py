@@ -7,6 +7,8 @@ from fastapi import APIRouter, Query, Request, Response
 from rules_engine.config.templates import create_template, delete_template, template_out, update_template
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import link, redirect, render
+from rules_engine.insights.placeholders import doubtful_placeholders
+from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.prompt import parse_prompt
 from rules_engine.rules.template import Template
 from rules_engine.schemas.base import required
@@ -44,6 +46,7 @@ async def post_new_template(request: Request, app: App) -> Response:
     form = await Form.posted(request)
     with form.checking():
         original = _values((await app.catalog()).template(form.text("from"))) if form.text("from") else {}
+        await _confirm_wording(app, form, Form(original))
         unshown = {name: value for name, value in original.items() if name in _UNSHOWN}
         saved = await create_template(app, NewTemplate.model_validate(unshown | _read(form)))
         use = form.text("do") == "use"
@@ -71,7 +74,7 @@ async def edit_template_page(request: Request, app: App, template_id: str) -> Re
         return redirect(
             f"/library/new?from={template.id}", "A managed template is read-only. This is a copy."
         )
-    form, users = Form(_values(template)), catalog.users_of(template_id)
+    form, users = Form(_values(template)).based_on(template), catalog.users_of(template_id)
     return render(request, "template_form.html", form=form, template=template, users=users)
 
 
@@ -81,6 +84,8 @@ async def post_template(request: Request, app: App, template_id: str) -> Respons
     template, users = catalog.template(template_id), catalog.users_of(template_id)
     with form.checking():
         shown = Form(_values(template))
+        form.require_current(template)
+        await _confirm_wording(app, form, shown)
         same = [name for name in _TEXTS if form.text(name) == shown.text(name)]
         changes = {name: value for name, value in _read(form).items() if name not in same}
         saved = await update_template(app, template_id, TemplateChange.model_validate(changes))
@@ -92,6 +97,17 @@ async def post_template(request: Request, app: App, template_id: str) -> Respons
 async def remove_template(app: App, template_id: str) -> Response:
     await delete_template(app, template_id)
     return redirect("/library", "The template is deleted.")
+
+
+async def _confirm_wording(app: Pipeline, form: Form, before: Form) -> None:
+    reworded = [name for name in ("prompt", "question") if form.text(name) != before.text(name)]
+    doubts = await doubtful_placeholders(app, map(form.text, reworded))
+    if reworded == ["prompt"] and form.text("question"):
+        doubts.append(
+            "The prompt has changed, but decision judges such as Jev are still asked the old "
+            "question. Rewrite that too, or empty it."
+        )
+    form.confirm(doubts)
 
 
 def _values(template: Template) -> dict[str, Any]:

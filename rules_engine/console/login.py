@@ -1,7 +1,7 @@
 """Logging in with the API key, and out."""
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, RedirectResponse
 
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import STATIC, local_path, redirect, render
@@ -17,7 +17,7 @@ async def login_page(request: Request, app: App) -> Response:
     form = Form.queried(request)
     if not access.api_key or access.is_logged_in(request.headers, app.runtime.clock()):
         return redirect(local_path(form.text("next")))
-    return render(request, "login.html", form=form)
+    return render(request, "login.html", form=form, resume="", kept=[])
 
 
 @router.get("/login/style.css")
@@ -26,13 +26,19 @@ async def login_style() -> Response:
 
 
 @router.post("/login")
-async def log_in(request: Request, app: App) -> Response:
+async def log_in(request: Request, app: App, resume: str = "") -> Response:
+    """With `resume`, the post also holds a form that was sent after its login had ended."""
     access: Access = request.app.state.access
     form = await Form.posted(request)
     if not access.allows({"x-api-key": form.text("key")}, telemetry=False):
-        form.errors["key"] = "This is not the server's key."
-        return render(request, "login.html", 401, form=form)
-    response = redirect(local_path(form.text("next")))
+        if "key" in form:
+            form.errors["key"] = "This is not the server's key."
+        return render(
+            request, "login.html", 401, form=form, resume=resume, kept=_kept(form) if resume else []
+        )
+    response = (
+        RedirectResponse(local_path(resume), 307) if resume else redirect(local_path(form.text("next")))
+    )
     if access.api_key:
         # Behind a proxy that ends TLS, only the browser knows that the page came over HTTPS.
         secure = request.headers.get("origin", str(request.url)).startswith("https:")
@@ -46,3 +52,10 @@ async def log_out() -> Response:
     response = redirect("/login")
     response.delete_cookie(LOGIN_COOKIE, httponly=True)
     return response
+
+
+def _kept(form: Form) -> list[tuple[str, str]]:
+    """The form's values, but for its secrets, which are never sent back to a browser."""
+    if form.drop_secrets():
+        form.set("secretsLost", True)
+    return [(name, value) for name in form if name != "key" for value in form.all(name)]

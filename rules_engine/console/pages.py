@@ -16,6 +16,9 @@ from markupsafe import Markup
 from rules_engine import formats
 from rules_engine.console import plots
 from rules_engine.console.periods import PERIODS
+from rules_engine.console.submissions import with_tokens
+from rules_engine.insights.trace_view import WHOLE
+from rules_engine.rules.target import Target
 
 STATIC = Path(__file__).parent / "static"
 HEADERS = {
@@ -44,7 +47,7 @@ def render(request: Request, template: str, /, status: int = 200, **context: Any
 
 
 def fragment(template: str, /, **context: Any) -> Markup:
-    return Markup(_environment().get_template(template).render(context))
+    return Markup(with_tokens(_environment().get_template(template).render(context)))
 
 
 def redirect(url: str, flash: str = "") -> RedirectResponse:
@@ -64,6 +67,14 @@ def link(path: str, /, **query: object) -> str:
     """A URL with those of the parameters that have a value."""
     given = {name: value for name, value in query.items() if value not in (None, "")}
     return f"{path}?{urlencode(given, doseq=True)}" if given else path
+
+
+def page_of(target: Target, score_id: str = "") -> str:
+    """The page of a span, trace or session, with one of its scores open."""
+    if target.scope == "session":
+        return link(f"/sessions/{quote(target.session_id, safe='')}", score=score_id)
+    span = target.span_id or (WHOLE if score_id else "")
+    return link(f"/traces/{quote(target.trace_id, safe='')}", span=span, score=score_id)
 
 
 def filter_query(filters: Iterable[tuple[str, str, str]]) -> dict[str, str]:
@@ -98,7 +109,13 @@ def _environment() -> Environment:
     )
     environment.filters.update(formats.FILTERS)
     environment.globals.update(
-        asset=asset, link=link, here=here, plots=plots, periods=PERIODS, filter_query=filter_query
+        asset=asset,
+        link=link,
+        page_of=page_of,
+        here=here,
+        plots=plots,
+        periods=PERIODS,
+        filter_query=filter_query,
     )
     for name in ("ui", "fields", "charts"):
         environment.globals[name] = environment.get_template(f"{name}.html").module

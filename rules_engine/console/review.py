@@ -1,5 +1,6 @@
 """A rule's Review tab, where a person labels targets. The judge's answer comes only in reply to a label."""
 
+import secrets
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -7,16 +8,20 @@ from fastapi.responses import PlainTextResponse
 
 from rules_engine.console.drawer import render_tab
 from rules_engine.console.forms import Form
-from rules_engine.console.pages import HEADERS, link, redirect
+from rules_engine.console.pages import HEADERS, link, local_path, redirect
 from rules_engine.errors import Invalid
+from rules_engine.insights.judged_values import texts_of
+from rules_engine.schemas.base import Page
 from rules_engine.schemas.labels import LabelOut, NewLabel, ReviewQueue
-from rules_engine.trust.labelling import count_labels, create_labels
+from rules_engine.spans.text import clean_text
+from rules_engine.trust.labelling import count_labels, create_labels, list_labels
 from rules_engine.trust.review import MAX_REVIEWED, instructions, next_to_review
-from rules_engine.web.parameters import App
+from rules_engine.web.parameters import App, paging
 
 router = APIRouter()
 
 _BATCH = 20
+_REVIEWER = "spanjudge_reviewer"
 #: How many targets at the head of the queue were passed over.
 Skipped = Annotated[int, Query(ge=0)]
 
@@ -25,8 +30,9 @@ Skipped = Annotated[int, Query(ge=0)]
 async def review_tab(
     request: Request, app: App, rule_id: str, queue: ReviewQueue = "random", skipped: Skipped = 0
 ) -> Response:
-    found = await next_to_review(app, rule_id, queue, skipped + _BATCH)
-    return await render_tab(
+    reviewer = clean_text(request.cookies.get(_REVIEWER, "")[:32]) or secrets.token_hex(16)
+    found = await next_to_review(app, rule_id, queue, skipped + _BATCH, reviewer)
+    response = await render_tab(
         request,
         rule_id,
         "review.html",
@@ -36,6 +42,18 @@ async def review_tab(
         labelled=await count_labels(app, rule_id, random=queue == "random"),
         asked=await instructions(app, rule_id),
     )
+    response.set_cookie(_REVIEWER, reviewer, 365 * 86400, httponly=True, samesite="lax")
+    return response
+
+
+@router.get("/evaluators/{rule_id}/labels")
+async def labels_tab(
+    request: Request, app: App, rule_id: str, page: Annotated[Page, paging(100)], random: bool | None = None
+) -> Response:
+    """The rule's labels with their texts, each of which can be changed."""
+    found = await list_labels(app, rule_id, page, random=random)
+    texts = await texts_of(app, rule_id, [label.target for label in found.data])
+    return await render_tab(request, rule_id, "labels.html", found=found, texts=texts)
 
 
 @router.post("/evaluators/{rule_id}/review")
@@ -56,9 +74,10 @@ async def label_target(
     [label] = (await create_labels(app, [NewLabel.model_validate(ids | answer)])).data
     if request.headers.get("accept") == "text/plain":
         return PlainTextResponse(_comparison(label), headers=HEADERS)
-    return redirect(
-        link(f"/evaluators/{rule_id}/review", queue=queue, skipped=skipped or None), _comparison(label)
+    following = form.text("next") or link(
+        f"/evaluators/{rule_id}/review", queue=queue, skipped=skipped or None
     )
+    return redirect(local_path(following), _comparison(label))
 
 
 def _comparison(label: LabelOut) -> str:

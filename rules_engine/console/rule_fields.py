@@ -1,6 +1,7 @@
 """A rule as the values of its form, and back.
 
-The form shows less than a rule can hold. Whatever it leaves out, or shows unchanged, is kept as written.
+The form shows less than a rule can hold. Whatever it leaves out, or shows unchanged, is kept as written,
+unless it has no effect any more.
 """
 
 from collections.abc import Callable
@@ -137,11 +138,10 @@ def _mapping(form: Form, old: Revision) -> Any:
         path = form.text(f"{control}.jsonPath")
         if (field, path) != (source.field, source.path_text.strip()):
             changed[name] = (field, path)
-    if not changed:
+    written = parse_mapping(old.rule.variable_mapping)
+    if not changed and written.keys() <= old.sources.keys():
         return old.rule.variable_mapping
-    kept = {
-        name: (each.field, each.path_text) for name, each in parse_mapping(old.rule.variable_mapping).items()
-    }
+    kept = {name: (each.field, each.path_text) for name, each in written.items() if name in old.sources}
     return {
         name: {"field": field, "jsonPath": path} if path else field
         for name, (field, path) in (kept | changed).items()
@@ -153,6 +153,8 @@ def _params(form: Form, shown: Form, old: Revision, reads_decision: bool) -> Any
         return any(form.text(name) != shown.text(name) for name in names)
 
     params = dict(old.rule.model_params or {})
+    if not reads_decision and form.text("llmConnectionId"):
+        params.pop("decision", None)
     if not reads_decision and changed("modelParams"):
         if not isinstance(others := form.json("modelParams") or {}, dict):
             raise Invalid("modelParams", "is not a JSON object", 'Write it like {"temperature": 0}.')

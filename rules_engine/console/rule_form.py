@@ -59,7 +59,7 @@ async def post_new_rule(request: Request, app: App) -> Response:
 @router.get("/evaluators/{rule_id}/edit")
 async def edit_rule_page(request: Request, app: App, rule_id: str) -> Response:
     revision = (await app.catalog()).rule(rule_id)
-    return await _page(request, app, revision, rule_fields.form_of(revision))
+    return await _page(request, app, revision, rule_fields.form_of(revision).based_on(_settings(revision)))
 
 
 @router.post("/evaluators/{rule_id}/edit")
@@ -70,6 +70,11 @@ async def post_rule(request: Request, app: App, rule_id: str) -> Response:
 def _blank(template: Template) -> Revision:
     """What a new rule is until the form says otherwise. It has no id."""
     return compile_rule(Rule("", "", template.id, "", scope=template.scope), template)
+
+
+def _settings(revision: Revision) -> Rule:
+    """What the form can change, which a pause is no part of."""
+    return replace(revision.rule, enabled=True)
 
 
 async def _posted(request: Request, app: Pipeline, old: Revision, form: Form) -> Response:
@@ -90,6 +95,7 @@ async def _posted(request: Request, app: Pipeline, old: Revision, form: Form) ->
             tried = await _try(app, draft, form.text("sample"), ask=action == "ask")
         elif not form.errors and action == "save":
             if old.rule.id:
+                form.require_current(_settings(old))
                 saved = await update_rule(app, old.rule.id, RuleChange.model_validate(fields))
             else:
                 saved = await create_rule(app, NewRule.model_validate(new))

@@ -1,5 +1,6 @@
 """The list of scores, and its download."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
@@ -7,17 +8,17 @@ from fastapi.responses import StreamingResponse
 
 from rules_engine.console import filter_rows
 from rules_engine.console.forms import Form
-from rules_engine.console.pages import HEADERS, render
+from rules_engine.console.pages import HEADERS, page_of, redirect, render
 from rules_engine.console.periods import read_period
 from rules_engine.errors import Invalid
+from rules_engine.insights.browsing import locate
 from rules_engine.insights.recent_fields import recent_fields
 from rules_engine.insights.scores import ScoreSearch, list_scores, score_names
 from rules_engine.insights.scores_csv import DOWNLOAD_HEADERS, scores_csv
-from rules_engine.insights.search import MAX_CANDIDATES
 from rules_engine.insights.traces import has_spans
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.schemas.base import Page
-from rules_engine.schemas.scores import ScoreList
+from rules_engine.schemas.scores import ScoreList, ScoreOrder
 from rules_engine.web.parameters import App, paging
 
 router = APIRouter()
@@ -33,11 +34,13 @@ _VERDICTS: dict[str, dict[str, Any]] = {
 
 
 @router.get("/scores")
-async def scores_page(request: Request, app: App, page: Annotated[Page, paging(200)]) -> Response:
+async def scores_page(
+    request: Request, app: App, page: Annotated[Page, paging(200)], order: ScoreOrder = "newest"
+) -> Response:
     form = Form.queried(request)
     found = ScoreList(data=[], meta=page.meta(0), summary=[])
     with form.checking(filter_rows.places(form)):
-        found = await list_scores(app, _search(app, form), page)
+        found = await list_scores(app, replace(_search(app, form), order=order), page, seen=True)
     names = await score_names(app)
     return render(
         request,
@@ -45,7 +48,6 @@ async def scores_page(request: Request, app: App, page: Annotated[Page, paging(2
         form=form,
         scores=found.data,
         meta=found.meta,
-        most_searched=MAX_CANDIDATES,
         names=[(name, name) for name in sorted({*names, form.raw("name")} - {""})],
         has_scores=bool(names),
         has_spans=await has_spans(app),
@@ -59,6 +61,11 @@ async def download_scores(request: Request, app: App) -> Response:
     """Every score that the page's filters admit, however many."""
     lines = scores_csv(app, _search(app, Form.queried(request)))
     return StreamingResponse(lines, media_type="text/csv", headers=HEADERS | DOWNLOAD_HEADERS)
+
+
+@router.get("/scores/{score_id}")
+async def open_score(app: App, score_id: str) -> Response:
+    return redirect(page_of(*await locate(app, score_id)))
 
 
 def _search(app: Pipeline, form: Form) -> ScoreSearch:

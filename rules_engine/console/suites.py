@@ -1,25 +1,35 @@
 """The Tests pages: the list, the create form, and each test's history."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
 from rules_engine.console import plots
-from rules_engine.console.forms import Form
+from rules_engine.console.forms import Form, as_percentage
 from rules_engine.console.pages import redirect, render
 from rules_engine.errors import Invalid
+from rules_engine.formats import pretty
+from rules_engine.insights.evaluations import EvaluationSearch
+from rules_engine.insights.placeholders import doubtful_placeholders
+from rules_engine.insights.verdicts import list_verdicts
 from rules_engine.judges.kinds import connection_kind
 from rules_engine.monitoring import tests
-from rules_engine.monitoring.editing import get_test
-from rules_engine.schemas.base import Page
+from rules_engine.monitoring.editing import StoredTest, get_test
+from rules_engine.monitoring.serving_rules import rule_ids
+from rules_engine.schemas.base import Page, epoch
+from rules_engine.schemas.evaluations import VerdictOut
 from rules_engine.schemas.monitoring import ResultOut, TestBody
-from rules_engine.suites.definition import MODELS, OPERATORS, Definition, Threshold
+from rules_engine.suites.definition import MODELS, OPERATORS, Definition, Threshold, parse_test
 from rules_engine.suites.judging import LOCAL, current_judge
 from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/tests")
 
 _HISTORY = 50
+_FAILURES = 20
 _WINDOWS = ((300, "5 minutes"), (900, "15 minutes"), (3600, "1 hour"), (21600, "6 hours"), (86400, "1 day"))
 _DELAYS = ((0, "None"), (60, "1 minute"), (300, "5 minutes"), (3600, "1 hour"))
 _DEFAULTS = {"value": 0.9, "fraction": 100, "evaluationWindow": 3600, "delayWindow": 60}
@@ -41,13 +51,18 @@ async def tests_page(request: Request, app: App) -> Response:
 
 @router.get("/new")
 async def new_test_page(request: Request, app: App) -> Response:
-    return await _form_page(request, app, Form(_DEFAULTS))
+    form, stored = Form(_DEFAULTS), (await app.catalog()).connections.values()
+    deciders = [each.connection.id for each in stored if connection_kind(each.connection).reads_decision]
+    if deciders and not current_judge("", stored, app.runtime.environ).connection:
+        form.set("connection", deciders[0])
+    return await _form_page(request, app, form)
 
 
 @router.post("/new")
 async def create_test(request: Request, app: App) -> Response:
     form = await Form.posted(request)
     with form.checking(_CONTROLS):
+        form.confirm(await doubtful_placeholders(app, [form.text("criteria")]))
         created = await tests.create_test(app, TestBody.model_validate(_document(form)))
         return redirect(f"/tests/{created.id}", "Created.")
     return await _form_page(request, app, form)
@@ -65,18 +80,89 @@ async def test_page(
     history = await tests.list_results(app, test_id, Page(page, _HISTORY))
     # A window with nothing in it says less than the last one that was judged.
     shown = next((past for past in history.data if past.sampled), history.data[0] if history.data else None)
+    shown = await tests.get_result(app, test_id, result) if result else shown
     return render(
         request,
         "test.html",
         test=await tests.get_test(app, test_id),
         definition=stored.definition,
         document=stored.document,
+        failures=await _failures(app, stored, shown) if shown else {},
+        catalog=await app.catalog(),
         history=history,
-        shown=await tests.get_result(app, test_id, result) if result else shown,
+        shown=shown,
         trends=[
             _trend(stored.definition, threshold, history.data) for threshold in stored.definition.thresholds
         ],
     )
+
+
+@router.get("/{test_id}/edit")
+async def edit_test_page(request: Request, app: App, test_id: str) -> Response:
+    stored = await app.database.peek(get_test, test_id)
+    return await _form_page(request, app, (await _form_of(app, stored)).based_on(stored.document), test_id)
+
+
+@router.post("/{test_id}/edit")
+async def post_test(request: Request, app: App, test_id: str) -> Response:
+    stored, form = await app.database.peek(get_test, test_id), await Form.posted(request)
+    with form.checking(_CONTROLS):
+        form.require_current(stored.document)
+        document = form.json("document") if "document" in form else _document(form)
+        if not isinstance(document, dict):
+            raise Invalid("document", "is not a JSON object")
+        form.confirm(await doubtful_placeholders(app, [form.text("criteria")]))
+        cleared = dict.fromkeys(stored.document.keys() - {"archived"})
+        await tests.update_test(app, test_id, TestBody.model_validate(cleared | document))
+        return redirect(f"/tests/{test_id}", "Saved.")
+    return await _form_page(request, app, form, test_id)
+
+
+async def _form_of(app: App, stored: StoredTest) -> Form:
+    """A test as the form's values or, if it has more than the form shows, as its JSON."""
+    test, connections = stored.definition, (await app.catalog()).connections.values()
+    criterion, threshold = test.criteria[0], test.thresholds[0]
+    named = (each.connection for each in connections if each.connection.name == test.connection)
+    form = Form(
+        {
+            "name": test.name,
+            "criteria": criterion.text,
+            "kind": criterion.kind,
+            **{name: getattr(threshold, name) for name in ("measurement", "operator", "value")},
+            "evaluationWindow": test.window_seconds,
+            "delayWindow": test.delay_seconds,
+            "minSample": test.min_sample or None,
+            "connection": next((each.id for each in named), test.connection),
+            "model": test.evaluator.model,
+            "fraction": as_percentage(test.evaluator.fraction),
+            "limit": test.evaluator.limit,
+        }
+    )
+    with suppress(Invalid):
+        shown = parse_test(_document(form))
+        if replace(shown, connection=test.connection, archived=test.archived) == test:
+            return form
+    return Form({"document": pretty(stored.document)})
+
+
+async def _failures(app: App, stored: StoredTest, result: ResultOut) -> dict[str, list[VerdictOut]]:
+    """The first of each criterion's failures in a result's window with their texts, by its rule's id."""
+    known, found = (await app.catalog()).rules, {}
+    for rule_id in rule_ids(stored.id, stored.definition):
+        period: dict[str, Any] = {"start": epoch(result.window_start), "end": epoch(result.window_end)}
+        search = EvaluationSearch(rule_id, **period)
+        found[rule_id] = (
+            (await list_verdicts(app, search, False, Page(1, _FAILURES), seen=True)).data
+            if rule_id in known
+            else []
+        )
+    return found
+
+
+def _with_own(options: Sequence[tuple[int, str]], seconds: str) -> list[tuple[object, str]]:
+    """The usual lengths of time, and the test's own if it is none of them."""
+    own = [] if seconds in ("", *(str(usual) for usual, _ in options)) else [(seconds, f"{seconds} seconds")]
+    return [*options, *own]
 
 
 @router.post("/{test_id}/run")
@@ -98,7 +184,7 @@ async def delete_test(app: App, test_id: str) -> Response:
     return redirect("/tests", "Deleted.")
 
 
-async def _form_page(request: Request, app: App, form: Form) -> Response:
+async def _form_page(request: Request, app: App, form: Form, test_id: str = "") -> Response:
     stored = (await app.catalog()).connections.values()
     connections = [saved.connection for saved in stored if connection_kind(saved.connection).reads_decision]
     options = {"": "The default"} | {connection.id: connection.name for connection in connections}
@@ -107,13 +193,14 @@ async def _form_page(request: Request, app: App, form: Form) -> Response:
     return render(
         request,
         "test_form.html",
+        test_id=test_id,
         form=form,
         connections=list(options.items()),
         judges={named: current_judge(named, stored, app.runtime.environ) for named in options},
         models=[("", "The connection's default"), *((model, model) for model in MODELS)],
         operators=[(sign, sign) for sign in OPERATORS],
-        windows=_WINDOWS,
-        delays=_DELAYS,
+        windows=_with_own(_WINDOWS, form.text("evaluationWindow")),
+        delays=_with_own(_DELAYS, form.text("delayWindow")),
     )
 
 

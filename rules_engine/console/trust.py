@@ -142,4 +142,5 @@ def _goal(form: Form, now: float, *, apply: bool) -> Calibrate:
         raise Invalid("days", "is not above 0", "Leave it blank to count all the traffic.")
     start = None if days is None else utc(max(now - days * 86400, 0.0))
     terms = {"targetError": target, "delta": delta, "start": start, "apply": apply}
+    terms["expectedConfidence"] = form.number("confidence")
     return Calibrate.model_validate(terms | second)

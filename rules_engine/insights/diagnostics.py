@@ -1,18 +1,22 @@
 """What keeps a rule from scoring as its author meant, and the remedy."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
+from rules_engine.formats import plural
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import DAY
 from rules_engine.rules.admission import mismatch
+from rules_engine.rules.matcher import Matcher
 from rules_engine.rules.rule import Revision, Rule
 from rules_engine.schemas.diagnostics import Diagnostic, DiagnosticKind
 from rules_engine.schemas.evaluations import Status
 from rules_engine.spans.reading import describe
 from rules_engine.spans.span import Span
-from rules_engine.store import counts, evaluations, spans
+from rules_engine.store import configuration, counts, evaluations, spans
 from rules_engine.store.catalog import Catalog
+from rules_engine.store.configuration import StoredConnection
 from rules_engine.store.counts import MINUTE, Counts
 from rules_engine.store.evaluations import EvaluationQuery, Token
 from rules_engine.store.sql import Tx
@@ -35,26 +39,17 @@ async def diagnose(pipeline: Pipeline, rule_id: str | None = None) -> list[Diagn
 def _diagnose(tx: Tx, catalog: Catalog, revisions: Sequence[Revision], now: float) -> list[Diagnostic]:
     newest = cache(lambda: [stored.span for stored in spans.last_arrived(tx, _NEWEST)])
     used = {revision.rule.connection_id for revision in revisions}
-    found = [
-        Diagnostic(
-            kind="paused_connection",
-            rule_id=None,
-            connection_id=key,
-            message=f"The connection {stored.connection.name!r} is paused: "
-            f"{stored.status_reason.rstrip('.')}.",
-            remedy="Its work waits, and goes on once it answers.",
-        )
-        for key, stored in catalog.connections.items()
-        if stored.paused and key in used
-    ]
+    troubled = (each for key, each in catalog.connections.items() if key in used)
+    found = [_connection_fault(tx, each) for each in troubled if each.paused or each.status_reason]
     for revision in (revision for revision in revisions if revision.rule.enabled):
         rule = revision.rule
         if rule.connection_id not in catalog.connections:
-            text = f"The connection of {rule.name!r} was deleted, so its evaluations fail."
+            text = f"The connection of {rule.name!r} was deleted, so its work waits."
             found.append(_about(rule, "no_connection", text, "Give it another."))
             continue
         # Totals are by the minute, and the minute of a change holds some of the old rule's.
-        since = max(now - DAY, revision.started_at + (MINUTE if revision.number > 1 else 0))
+        edited = _last_edit(tx, revision)
+        since = max(now - DAY, edited.started_at + (MINUTE if edited.number > 1 else 0))
         totals = counts.total(tx, rule.id, since, now + 1)
         if not totals.matched and (totals.seen or rule.scope == "session"):
             found += _unmatched(revision, totals, newest())
@@ -63,12 +58,48 @@ def _diagnose(tx: Tx, catalog: Catalog, revisions: Sequence[Revision], now: floa
     return found
 
 
+def _connection_fault(tx: Tx, stored: StoredConnection) -> Diagnostic:
+    connection, state = stored.connection, "is paused" if stored.paused else "does not answer"
+    waiting = evaluations.pending_on(tx, connection.id)
+    return Diagnostic(
+        kind="paused_connection" if stored.paused else "unreachable",
+        rule_id=None,
+        connection_id=connection.id,
+        message=f"The connection {connection.name!r} {state}: {stored.status_reason.rstrip('.')}.",
+        remedy=f"Its work waits ({plural(waiting, 'evaluation')}), and goes on once it answers.",
+    )
+
+
+def _last_edit(tx: Tx, revision: Revision) -> Revision:
+    """The revision that last changed more than whether the rule is paused."""
+    for earlier in reversed(configuration.revisions(tx, revision.rule.id)):
+        if (replace(earlier.rule, enabled=True), earlier.template) != (
+            replace(revision.rule, enabled=True),
+            revision.template,
+        ):
+            break
+        revision = earlier
+    return revision
+
+
+def _why_none_matches(revision: Revision, newest: list[Span]) -> str:
+    """Blames a filter that only other spans than model calls pass, or else tries the newest call."""
+    matcher = Matcher(newest)
+    for each in revision.filters if revision.rule.calls_only else ():
+        if (others := matcher.matching([each], matcher.foreign)) and others.isdisjoint(matcher.calls):
+            return (
+                f"The filter {each} passes only spans that are no model call, such as "
+                f"{newest[min(others)].name[:100]!r}. Set the attribute on the call too, or judge whole "
+                "traces."
+            )
+    return mismatch(revision, [newest[min(matcher.calls, default=0)]]) or ""
+
+
 def _unmatched(revision: Revision, totals: Counts, newest: list[Span]) -> Iterator[Diagnostic]:
     rule = revision.rule
     if totals.seen:
         text = f"{rule.name!r} matches nothing ({totals.seen:,} seen)."
-        example = next((span for span in newest if describe(span).role == "call"), next(iter(newest), None))
-        if example and rule.scope == "span" and (why := mismatch(revision, [example])):
+        if newest and rule.scope == "span" and (why := _why_none_matches(revision, newest)):
             text += f" {why}"
         yield _about(rule, "no_match", text, "Check its filters with a preview.")
     elif newest and not any(describe(span).session_id for span in newest):

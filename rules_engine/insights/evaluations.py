@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from rules_engine.insights.scores import score_out
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.plan import PAUSED
-from rules_engine.pipeline.reopen import retry
+from rules_engine.pipeline.reopen import retry, retry_failed
 from rules_engine.rules.filters import Filter
 from rules_engine.rules.target import Target
 from rules_engine.schemas.base import Meta, Page, Paged, moment
-from rules_engine.schemas.evaluations import EvaluationOut, target_fields
+from rules_engine.schemas.evaluations import EvaluationOut, Retried, target_fields
 from rules_engine.schemas.scores import ScoreOut
 from rules_engine.store import evaluations, scores
 from rules_engine.store.catalog import Catalog
@@ -52,6 +52,14 @@ async def retry_evaluation(pipeline: Pipeline, evaluation_id: int) -> Evaluation
     """Makes a failed or skipped evaluation pending again, under its rule's current revision."""
     row = await pipeline.database.write(retry, pipeline.runtime, evaluation_id)
     return _out(row, await pipeline.catalog(), None)
+
+
+async def retry_all(pipeline: Pipeline, rule_id: str) -> Retried:
+    """Makes every failed evaluation of a rule pending again, a few hundred at a time."""
+    total, last = 0, None
+    while ids := await pipeline.database.write(retry_failed, pipeline.runtime, rule_id, last, 500):
+        total, last = total + len(ids), ids[-1]
+    return Retried(retried=total)
 
 
 def evaluation_page(tx: Tx, query: EvaluationQuery, page: Page) -> tuple[list[Evaluation], Meta]:

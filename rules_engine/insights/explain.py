@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rules_engine.insights.evaluations import reason_of
+from rules_engine.pipeline.loading import spans_of
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.admission import refusal
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
 from rules_engine.schemas.traces import OutcomeOut
-from rules_engine.store import evaluations, scores, settling
+from rules_engine.store import configuration, evaluations, scores, settling
 from rules_engine.store.rule_history import RuleHistory
 from rules_engine.store.spans import StoredSpan
 from rules_engine.store.sql import Tx
@@ -105,6 +106,13 @@ def explain(
         ]
         for target, stored in targets.items()
     }
+
+
+def explain_whole(tx: Tx, runtime: Runtime, target: Target) -> dict[Target, list[Explanation]]:
+    """Explains a stored trace or session. Empty when no rule judges such targets."""
+    rules = [each.rule for each in runtime.catalogs.load(tx).listed if each.rule.scope == target.scope]
+    filter_lists = [past.filters for rule in rules for past in configuration.revisions(tx, rule.id)]
+    return explain(tx, runtime, {target: spans_of(tx, target, filter_lists)}) if rules else {}
 
 
 def _no_finding(name: str, parent: Evaluation | None) -> str:

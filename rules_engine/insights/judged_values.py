@@ -1,13 +1,14 @@
 """What a judge saw: a score's variables, read again by the revision that gave the score."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rules_engine.errors import Unavailable
 from rules_engine.formats import clip
 from rules_engine.judges import kinds
 from rules_engine.pipeline.loading import MAX_TARGET_BYTES, load_targets
+from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
@@ -39,9 +40,7 @@ def judged_values(
     by_target: dict[tuple[Target, float | None], list[Score]] = defaultdict(list)
     for score in scores:
         target = target_of_score(score)
-        # A trace or session may have gone on since the judge was asked.
-        asked_at = score.created_at - (score.latency_ms or 0) / 1000
-        by_target[target, asked_at if score.rule_id and target.scope != "span" else None].append(score)
+        by_target[target, asked_at(score) if score.rule_id and target.scope != "span" else None].append(score)
     documents = any(revision.reads_documents for revision in revisions.values())
     for key, subject in subjects(
         tx, list(by_target), documents, MAX_TARGET_BYTES if whole else _LISTED_BYTES
@@ -51,6 +50,11 @@ def judged_values(
             values = values_of(runtime, revision, subject) if revision else exchange_of(subject)
             found[score.id] = values if whole else excerpts(values)
     return [found.get(score.id) for score in scores]
+
+
+def asked_at(score: Score) -> float:
+    """When the judge was asked. A trace or session may have gone on since."""
+    return score.created_at - (score.latency_ms or 0) / 1000
 
 
 def values_of(runtime: Runtime, revision: Revision, subject: Subject) -> Values:
@@ -97,3 +101,14 @@ def subjects(
             waiting += [[key] for key in some] if len(some) > 1 else []
         else:
             yield from ((key, loaded[key[0]].subject) for key in some if key[0] in loaded)
+
+
+def read_texts(tx: Tx, runtime: Runtime, rule_id: str, keys: Iterable[str]) -> dict[str, Values]:
+    """The start of a rule's variables for targets as they are now, by their keys."""
+    revision = runtime.catalogs.load(tx).rule(rule_id)
+    found = subjects(tx, [(Target.of(key), None) for key in keys], revision.reads_documents)
+    return {target.key: excerpts(values_of(runtime, revision, subject)) for (target, _), subject in found}
+
+
+async def texts_of(pipeline: Pipeline, rule_id: str, targets: Iterable[Target]) -> dict[str, Values]:
+    return await pipeline.database.read(read_texts, pipeline.runtime, rule_id, [each.key for each in targets])

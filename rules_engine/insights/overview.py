@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import DAY
 from rules_engine.rules.rule import Revision
-from rules_engine.store import counts, scores
+from rules_engine.store import counts, evaluations, scores
 from rules_engine.store.catalog import Catalog
-from rules_engine.store.counts import Counts
+from rules_engine.store.counts import MINUTE, Counts
 from rules_engine.store.scores import ScoreQuery
 
 #: A histogram is of this many of the period's newest scores.
@@ -24,14 +24,17 @@ class RuleTotals:
     depth: int
     #: Of the last 24 hours.
     counts: Counts
+    #: Its evaluations that are pending.
+    waiting: int
 
 
 async def rule_rows(pipeline: Pipeline, catalog: Catalog) -> list[RuleTotals]:
     """Every rule, in the order of its chain, with its totals."""
     now = pipeline.runtime.clock()
     totals = await pipeline.database.read(counts.by_rule, now - DAY, now + 1)
+    waiting = await pipeline.database.read(evaluations.pending_by_rule)
     return [
-        RuleTotals(revision, depth, totals.get(revision.rule.id, Counts()))
+        RuleTotals(revision, depth, totals.get(revision.rule.id, Counts()), waiting.get(revision.rule.id, 0))
         for revision, depth in chain_order(catalog)
     ]
 
@@ -46,9 +49,8 @@ async def score_histogram(
     newest = await pipeline.database.read(
         scores.page, ScoreQuery(rule_id=rule_id, start=start), _HISTOGRAM_SCORES
     )
-    alike = [
-        score for score in newest if not score.status and (score.confidence is not None) == with_confidence
-    ]
+    charted = (score for score in newest if not score.status and score.counted_at >= start // MINUTE * MINUTE)
+    alike = [score for score in charted if (score.confidence is not None) == with_confidence]
     values = [score.value for score in alike if score.value is not None]
     # Rounding keeps 0.35, which is 6.999... twentieths, in the bin that starts at 0.35.
     bins = Counter(min(int(round(value * _BINS, 9)), _BINS - 1) for value in values)

@@ -11,6 +11,7 @@ from rules_engine.errors import Invalid, NotFound
 from rules_engine.insights.judged_values import judged_values, target_of_score
 from rules_engine.insights.search import BATCH_ROWS, MAX_COUNTED, FilterSearch, in_batches, matching_targets
 from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.filters import Filter
 from rules_engine.rules.target import Target
 from rules_engine.schemas.base import Page, moment, required
@@ -74,10 +75,8 @@ async def list_scores(
             meta = page.meta(len(matches), exact=exact, stopped_early=filtering.stopped_early)
         by_name = groupby(_failures(tx, search), key=lambda failures: failures.name)
         data = scores_out(tx, found)
-        for shown, values in zip(
-            data, judged_values(tx, pipeline.runtime, found) if seen else (), strict=False
-        ):
-            shown.variables = values
+        if seen:
+            add_variables(tx, pipeline.runtime, found, data)
         return ScoreList(data=data, meta=meta, summary=[_summary(list(group)) for _, group in by_name])
 
     return await (pipeline.database.read if plain else pipeline.database.search)(read)
@@ -99,8 +98,9 @@ async def get_score(pipeline: Pipeline, score_id: str) -> ScoreOut:
     def read(tx: Tx) -> ScoreOut:
         if (score := scores.by_id(tx, score_id)) is None:
             raise NotFound(f"There is no score with the id {score_id[:100]!r}.")
-        [shown], [values] = scores_out(tx, [score]), judged_values(tx, pipeline.runtime, [score], whole=True)
-        return shown.model_copy(update={"variables": values})
+        [shown] = scores_out(tx, [score])
+        add_variables(tx, pipeline.runtime, [score], [shown], whole=True)
+        return shown
 
     return await pipeline.database.read(read)
 
@@ -152,6 +152,14 @@ def scores_out(tx: Tx, found: Sequence[Score]) -> list[ScoreOut]:
         if asked_at.get(score.evaluation_id or 0, score.created_at) < last_arrival(score.target)
     }
     return [score_out(score, outdated=score.id in outdated) for score in found]
+
+
+def add_variables(
+    tx: Tx, runtime: Runtime, found: Sequence[Score], shown: Sequence[ScoreOut], *, whole: bool = False
+) -> None:
+    """Gives each converted score what its judge saw."""
+    for score, values in zip(shown, judged_values(tx, runtime, found, whole=whole), strict=True):
+        score.variables = values
 
 
 def score_out(score: Score, *, outdated: bool = False) -> ScoreOut:

@@ -122,10 +122,10 @@ class FilterSearch:
 class Candidates(Generic[_Row]):
     """The batches of rows that a search without facets looks at, up to a limit."""
 
-    def __init__(self, tx: Tx, batches: Iterable[list[_Row]], most: int = MAX_CANDIDATES) -> None:
+    def __init__(self, tx: Tx, batches: Iterable[list[_Row]], most: int | None = None) -> None:
         self._tx = tx
         self._batches = batches
-        self._most = most
+        self._most = most or MAX_CANDIDATES
         #: After iterating, whether older rows went unread.
         self.stopped_early = False
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from rules_engine.errors import NotFound
-from rules_engine.insights.explain import Explanation, explain
-from rules_engine.insights.scores import scores_out
+from rules_engine.insights.explain import Explanation, explain, explain_whole
+from rules_engine.insights.judged_values import excerpts, exchange_of, subjects
+from rules_engine.insights.scores import add_variables, scores_out
 from rules_engine.insights.search import Candidates, matching_spans
-from rules_engine.pipeline.loading import spans_of
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.filters import Filter
@@ -16,7 +16,7 @@ from rules_engine.rules.target import Target, stored_session_id
 from rules_engine.schemas.base import Page, Paged, moment
 from rules_engine.schemas.traces import ExplainedSpan, SpanOut, TraceOut
 from rules_engine.spans.reading import describe
-from rules_engine.store import configuration, scores, spans
+from rules_engine.store import scores, spans
 from rules_engine.store.payloads import MIB
 from rules_engine.store.scores import ScoreQuery
 from rules_engine.store.spans import SpanQuery, StoredSpan
@@ -72,8 +72,11 @@ async def has_spans(pipeline: Pipeline) -> bool:
     return bool(await pipeline.database.read(spans.last_arrived, 1))
 
 
-async def get_trace(pipeline: Pipeline, trace_id: str) -> TraceOut:
-    """The trace with its scores and, for each span and rule, what happened and why."""
+async def get_trace(pipeline: Pipeline, trace_id: str, *, seen: bool = False) -> TraceOut:
+    """The trace with its scores and, for each span and rule, what happened and why.
+
+    `seen` adds the start of what each judge saw, and of each call's question and reply.
+    """
 
     def read(tx: Tx) -> TraceOut:
         report = report_trace(tx, pipeline.runtime, trace_id)
@@ -84,11 +87,19 @@ async def get_trace(pipeline: Pipeline, trace_id: str) -> TraceOut:
             )
             for stored in report.spans
         ]
+        shown = scores_out(tx, report.scores)
+        if seen:
+            add_variables(tx, pipeline.runtime, report.scores, shown)
+            calls = {
+                Target("span", trace_id, span.span_id): span for span in explained if span.role == "call"
+            }
+            for (target, _), subject in subjects(tx, [(target, None) for target in calls], False):
+                calls[target].texts = excerpts(exchange_of(subject))
         return TraceOut(
             trace_id=trace_id,
             spans=explained,
             truncated=report.truncated,
-            scores=scores_out(tx, report.scores),
+            scores=shown,
             outcomes=[outcome for group in outcomes.values() for outcome in group],
         )
 
@@ -120,10 +131,7 @@ def report_trace(tx: Tx, runtime: Runtime, trace_id: str) -> TraceReport:
         Target("trace", trace_id),
         *(Target("session", trace_id, session_id=key) for key in session_ids),
     ):
-        rules = [each.rule for each in runtime.catalogs.load(tx).listed if each.rule.scope == whole.scope]
-        if shown and rules:
-            filter_lists = [past.filters for rule in rules for past in configuration.revisions(tx, rule.id)]
-            explanations |= explain(tx, runtime, {whole: spans_of(tx, whole, filter_lists)})
+        explanations |= explain_whole(tx, runtime, whole) if shown else {}
     explained = (each.score for group in explanations.values() for each in group if each.score)
     every_score = {score.id: score for score in (*found, *explained)}
     truncated = spans.total(tx, SpanQuery(trace_id=trace_id), len(shown) + 1) > len(shown)

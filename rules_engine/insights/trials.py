@@ -1,6 +1,8 @@
 """Trying things out without saving them: a rule's preview, a template's test run, and validation."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from rules_engine.config.rules import new_rule
 from rules_engine.config.templates import check_type
@@ -15,7 +17,7 @@ from rules_engine.rules.questions import Declined, Unreadable
 from rules_engine.rules.rule import Revision, Rule, compile_rule
 from rules_engine.rules.target import Target
 from rules_engine.rules.template import Template, check_model_params, check_template
-from rules_engine.rules.variables import Subject
+from rules_engine.rules.variables import Source, Subject
 from rules_engine.schemas.base import required
 from rules_engine.schemas.evaluations import target_fields
 from rules_engine.schemas.rules import NewRule
@@ -26,6 +28,18 @@ from rules_engine.store.catalog import Catalog
 from rules_engine.store.spans import SpanQuery
 
 _DRAFT = "test"
+
+
+@dataclass(frozen=True, slots=True)
+class _WithValues(Subject):
+    """A span, some of whose variables are given outright."""
+
+    given: Mapping[str, Any]
+
+    def read(self, sources: Mapping[str, Source]) -> dict[str, Any]:
+        return Subject.read(self, sources) | {
+            name: self.given[name] for name in sources if self.given.get(name)
+        }
 
 
 def draft_revision(pipeline: Pipeline, catalog: Catalog, draft: NewRule) -> Revision:
@@ -80,7 +94,11 @@ async def run_template(pipeline: Pipeline, template_id: str, body: TestRun) -> T
     if body.span_data:
         span = Span.build("1" * 32, "1" * 16, attributes=body.span_data.tags)
         target = Target("span", span.trace_id, span.span_id)
-        shown = preview_subject(pipeline.runtime, revision, target, Subject(read(span), [span]))
+        given = body.span_data.model_extra or {}
+        if not body.span_data.tags and given.keys().isdisjoint(revision.sources):
+            remedy = f"Put the span's attributes under tags, or give {', '.join(revision.sources)} directly."
+            raise Invalid("spanData", "has no tags, and names no variable", remedy)
+        shown = preview_subject(pipeline.runtime, revision, target, _WithValues(read(span), [span], given))
     else:
         span_id = required(body.span_id, "spanId", "Give the id of a stored span, or spanData.")
         start, end = (micros / 1e6 if micros else None for micros in (body.start_time_us, body.end_time_us))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from rules_engine.insights.evaluations import EvaluationSearch, evaluation_page
-from rules_engine.insights.judged_values import excerpts, subjects, values_of
+from rules_engine.insights.judged_values import read_texts
 from rules_engine.insights.search import BATCH_ROWS, MAX_COUNTED, FilterSearch, in_batches
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
@@ -63,9 +63,6 @@ def with_texts(tx: Tx, runtime: Runtime, rule_id: str, verdicts: list[VerdictOut
     rows = [row for row in evaluations.of_targets(tx, by_key) if row.rule_id == by_key[row.target].decided_by]
     for score in scores.of_evaluations(tx, [row.id for row in rows]).values():
         by_key[score.target].comment = None if by_key[score.target].labelled else score.comment
-    revision = runtime.catalogs.load(tx).rule(rule_id)
-    for (target, _), subject in subjects(
-        tx, [(Target.of(key), None) for key in by_key], revision.reads_documents
-    ):
-        by_key[target.key].variables = excerpts(values_of(runtime, revision, subject))
+    for key, values in read_texts(tx, runtime, rule_id, by_key).items():
+        by_key[key].variables = values
     return verdicts

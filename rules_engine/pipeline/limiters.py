@@ -121,6 +121,9 @@ class Limiters:
         except BadRequest:
             await self._store_state(limiter, "", pause=False)
             raise
+        except TryLater as error:
+            await self._store_state(limiter, str(error))
+            raise
         await self._store_state(limiter, "", pause=False)
         return reply
 
@@ -173,7 +176,7 @@ class Limiters:
             if stored is None or stored.updated_at != limiter.stored.updated_at:
                 return False
             if pause is not None or stored.paused:
-                return pause is not None and pause != stored.paused
+                return pause is not None and (pause != stored.paused or bool(stored.status_reason) > pause)
             longer = self._left(wait_until) > self._left(stored.wait_until) + 0.25
             return longer or bool(reason) != bool(stored.status_reason)
 

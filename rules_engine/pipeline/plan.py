@@ -23,6 +23,7 @@ from rules_engine.store.sql import Tx
 
 PAUSED = "The rule is paused. The evaluation goes on when it is resumed."
 RULE_DELETED = "The rule was deleted."
+NO_CONNECTION = "The rule's connection was deleted. The evaluation goes on when the rule has another."
 _TWIN = "The span {0.span_id} of the trace {0.trace_id} describes the same model call, and is judged instead."
 #: Resuming a rule wakes its work at once.
 _PAUSED_SECONDS = 3600.0
@@ -98,9 +99,7 @@ def _stopped(outcome: Outcome, catalog: Catalog, now: float) -> Outcome | None:
     if not current.rule.enabled:
         return outcome.put_off(now + _PAUSED_SECONDS, "rule_paused", PAUSED)
     if outcome.evaluation.connection_id not in catalog.connections:
-        return outcome.failed(
-            "no_connection", "The rule's connection was deleted. Give the rule another, then retry."
-        )
+        return outcome.put_off(now + _PAUSED_SECONDS, "awaiting_connection", NO_CONNECTION)
     return None
 
 

@@ -9,6 +9,7 @@ from rules_engine.pipeline.runtime import Runtime
 from rules_engine.pipeline.totals import COUNTED_COLUMNS, Totals
 from rules_engine.rules.rule import Revision
 from rules_engine.store import evaluations, scores
+from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.jobs import Job
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.work import Evaluation
@@ -58,3 +59,14 @@ def retry(tx: Tx, runtime: Runtime, evaluation_id: int) -> Evaluation:
     reopen(admissions, runtime.catalogs.load(tx).rule(row.rule_id), [row])
     admissions.write()
     return evaluations.by_id(tx, evaluation_id) or row
+
+
+def retry_failed(tx: Tx, runtime: Runtime, rule_id: str, before_id: int | None, most: int) -> list[int]:
+    """Tries the rule's next failed evaluations again, newest first, and gives their ids."""
+    found = evaluations.page(tx, EvaluationQuery(rule_id, status="error", before_id=before_id), most)
+    ids, admissions = [row.id for row in found], Admissions(tx, runtime.queue, runtime.clock())
+    locked = evaluations.of_targets(tx, {row.target for row in found}, lock=True)
+    failed = [row for row in locked if row.id in ids and row.status == "error"]
+    reopen(admissions, runtime.catalogs.load(tx).rule(rule_id), failed)
+    admissions.write()
+    return ids

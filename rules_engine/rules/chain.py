@@ -32,8 +32,12 @@ class Chains:
 
     def above(self, rule_id: str) -> set[str]:
         """The rules whose chains this one is in, without itself."""
-        parents = self._rules[rule_id].parents if rule_id in self._rules else ()
-        return {found for parent in parents for found in (parent, *self.above(parent))}
+        found, waiting = set[str](), [rule_id]
+        while waiting:
+            rule = self._rules.get(waiting.pop())
+            waiting += (new := set(rule.parents if rule else ()) - found)
+            found |= new
+        return found
 
     def check(self, rule: Rule) -> None:
         """Raises `Invalid` unless the rule can be added, or take the place of the one with its id."""

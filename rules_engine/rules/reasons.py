@@ -11,6 +11,7 @@ WaitCode = Literal[
     "queued",
     "rule_paused",
     "connection_paused",
+    "awaiting_connection",
     "awaiting_content",
     "awaiting_documents",
     "awaiting_cap",

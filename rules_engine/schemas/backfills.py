@@ -62,6 +62,8 @@ class BackfillCounts(Reply):
 
     pending: int = 0
     scored: int = 0
+    #: The same, by each rule's id.
+    scored_by_rule: dict[str, int] = Field(default_factory=dict)
     declined: int = 0
     skipped: int = 0
     failed: int = 0

@@ -22,6 +22,7 @@ class Calibrate(NewBody):
     dependent_rule_id: Name | None = Field(None, description="Needed when several rules depend on this one")
     start: datetime | None = Field(None, strict=False, description="Count only targets from this time on")
     apply: bool = Field(False, description="Set the rule's gate, if one is certified")
+    expected_confidence: float | None = Field(None, description="Apply no other gate than this one")
 
 
 class Terms(Reply):

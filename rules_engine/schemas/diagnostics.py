@@ -5,13 +5,13 @@ from typing import Literal
 from rules_engine.schemas.base import Reply
 
 DiagnosticKind = Literal[
-    "paused_connection", "no_connection", "no_match", "skips", "declines", "fails", "capped"
+    "paused_connection", "unreachable", "no_connection", "no_match", "skips", "declines", "fails", "capped"
 ]
 
 
 class Diagnostic(Reply):
     kind: DiagnosticKind
-    #: Null for a paused connection, which is named once however many rules use it.
+    #: Null for a paused or unreachable connection, which is named once however many rules use it.
     rule_id: str | None
     connection_id: str
     message: str

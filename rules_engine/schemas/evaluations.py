@@ -57,3 +57,7 @@ class VerdictOut(TargetOut):
     #: Where texts were asked for: the start of each variable, and the comment of the score that decided.
     variables: dict[str, Any] | None = Field(None, exclude_if=lambda value: value is None)
     comment: str | None = Field(None, exclude_if=lambda value: value is None)
+
+
+class Retried(Reply):
+    retried: int

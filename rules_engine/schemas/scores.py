@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from rules_engine.rules.target import Scope
+from rules_engine.rules.target import Scope, Target
 from rules_engine.schemas.base import Id, Name, NewBody, Paged, Reply
 
 ScoreOrder = Literal["newest", "worst", "lowest", "highest"]
@@ -87,6 +87,10 @@ class ScoreOut(Reply):
     outdated: bool
     #: What the judge saw, by variable. Null unless it was asked for, and once the spans are gone.
     variables: dict[str, Any] | None = None
+
+    @property
+    def target(self) -> Target:
+        return Target(self.scope, self.trace_id, self.observation_id or "", self.session_id or "")
 
 
 class FailureSummary(Reply):

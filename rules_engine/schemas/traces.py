@@ -3,7 +3,10 @@
 from datetime import datetime
 from typing import Any
 
-from rules_engine.schemas.base import Reply
+from pydantic import Field
+
+from rules_engine.schemas.base import Listed, Reply
+from rules_engine.schemas.evaluations import TargetOut
 from rules_engine.schemas.scores import ScoreOut
 
 
@@ -47,6 +50,8 @@ class OutcomeOut(Reply):
 
 
 class ExplainedSpan(SpanOut):
+    #: With `variables=true`, for a model call: the start of its question and reply.
+    texts: dict[str, Any] | None = Field(None, exclude_if=lambda value: value is None)
     outcomes: list[OutcomeOut]
 
 
@@ -57,4 +62,50 @@ class TraceOut(Reply):
     truncated: bool
     scores: list[ScoreOut]
     #: Under the rules on whole traces and sessions.
+    outcomes: list[OutcomeOut]
+
+
+class TargetRow(TargetOut):
+    """A span, trace or session in a list."""
+
+    name: str
+    service_name: str | None
+    #: The application's.
+    model: str | None
+    started_at: datetime
+    failed: bool
+    #: The start of its question and reply. Null when it is too large for a list.
+    texts: dict[str, Any] | None
+    scores: list[ScoreOut]
+    #: Under the rule that was asked about.
+    outcome: OutcomeOut | None
+
+
+class TargetRows(Listed[TargetRow]):
+    #: How many were looked at.
+    searched: int
+    #: Send it as `before` for older ones. Null at the end.
+    before: int | None
+
+
+class TurnOut(Reply):
+    """A message of the user, and the messages that followed it, in the shape of the GenAI conventions."""
+
+    number: int
+    messages: list[dict[str, Any]]
+    #: The trace that answered it, if that is stored, and the scores in that trace.
+    trace_id: str | None
+    scores: list[ScoreOut]
+
+
+class SessionScore(ScoreOut):
+    #: The judge saw the turns from the first to this one. Null once its spans are gone.
+    last_turn: int | None
+
+
+class SessionOut(Reply):
+    session_id: str
+    system: str
+    turns: list[TurnOut]
+    scores: list[SessionScore]
     outcomes: list[OutcomeOut]

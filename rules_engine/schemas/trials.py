@@ -29,7 +29,9 @@ class PreviewOut(TargetOut):
 
 
 class InlineSpan(Body):
-    model_config = ConfigDict(alias_generator=None)
+    """A span's attributes under `tags`. Any other key gives the variable of that name its value."""
+
+    model_config = ConfigDict(alias_generator=None, extra="allow")
     span_id: str | None = None
     trace_id: str | None = None
     tags: dict[str, Any] = Field(default_factory=dict)

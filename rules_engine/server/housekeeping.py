@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from rules_engine.pipeline.runtime import Runtime
-from rules_engine.store import counts, retention
+from rules_engine.store import counts, holds, retention
 from rules_engine.store.clock_repair import SKEW_SECONDS
 from rules_engine.store.retention import Cutoff
 from rules_engine.store.sql import Tx
@@ -36,5 +36,6 @@ async def tidy(runtime: Runtime, now: float | None = None) -> None:
         )
         while cursor is not None:
             cursor = await database.write(step, cutoff, cursor)
+    await database.write(holds.expire, now)
     while await database.write(counts.merge_old_minutes, now, retention.STEP):  # noqa: ASYNC110
         await asyncio.sleep(0)

@@ -89,8 +89,10 @@ def counts(tx: Tx, run_id: str) -> BackfillCounts:
     by_outcome = {"failed" if status == "error" else status: total for status, total, *_ in rows}
     costs = [cost for *_, cost in rows if cost is not None]
     unpriced = sum(total - priced for status, total, _, priced, _ in rows if status in ("scored", "declined"))
+    scored = select(_E.rule_id, func.count()).where(_E.run_id == run_id, _E.status == "scored")
     return BackfillCounts(
         **by_outcome,
+        scored_by_rule=dict(tx.execute(scored.group_by(_E.rule_id)).all()),
         escalated=sum(row[2] for row in rows),
         cost_usd=None if unpriced and not costs else float(sum(costs)),
         unpriced=unpriced,

@@ -108,6 +108,11 @@ def of_evaluations(tx: Tx, evaluation_ids: Iterable[int]) -> dict[int | None, Sc
     return {score.evaluation_id: score for query in queries for score in fetch(tx, Score, query)}
 
 
+def of_traces(tx: Tx, trace_ids: Iterable[str], most: int = 2000) -> list[Score]:
+    queries = (select(SCORES).where(_S.trace_id.in_(chunk)).limit(most) for chunk in chunks(trace_ids))
+    return sorted((score for query in queries for score in fetch(tx, Score, query)), key=lambda s: s.serial)
+
+
 def page(tx: Tx, query: ScoreQuery, limit: int, offset: int = 0) -> list[Score]:
     """A page of the query's scores, newest first."""
     return fetch(tx, Score, _newest_first(tx, query).limit(limit).offset(offset))

@@ -197,6 +197,31 @@ def last_arrived(tx: Tx, limit: int, before_id: int | None = None) -> list[Store
     )
 
 
+def by_arrival(tx: Tx, ids: range, kind: str, limit: int) -> Sequence[Any]:
+    """The row id, trace, span and session of some spans, newest first. `kind` is calls, roots or spans.
+
+    It looks at no more than `limit` ids, however few of them are of that kind.
+    """
+    kinds = {"calls": [SPANS.c.role.concat("") == "call"], "roots": [SPANS.c.parent_id == ""]}
+    among_ids = SPANS.c.id.between(max(ids.start, ids.stop - limit), ids.stop - 1)
+    query = select(SPANS.c.id, SPANS.c.trace_id, SPANS.c.span_id, SPANS.c.session_id)
+    return tx.execute(query.where(among_ids, *kinds.get(kind, ())).order_by(SPANS.c.id.desc())).all()
+
+
+def trace_starting(tx: Tx, digits: str) -> str | None:
+    """The id of a trace that starts with these hexadecimal digits."""
+    found: str | None = tx.scalar(
+        select(SPANS.c.trace_id).where(SPANS.c.trace_id.between(digits, digits + "g")).limit(1)
+    )
+    return found
+
+
+def trace_of_span(tx: Tx, span_id: str) -> str | None:
+    """The id of a span's trace. It reads the whole index of ids, which starts with the trace's."""
+    found: str | None = tx.scalar(select(SPANS.c.trace_id).where(SPANS.c.span_id == span_id).limit(1))
+    return found
+
+
 def scan(tx: Tx, query: SpanQuery, size: int = _PAGE_SPANS) -> Iterator[list[StoredSpan]]:
     """Every span of the query, newest first, a page at a time."""
     first = statement = _by_start(_STORED, query).limit(size)

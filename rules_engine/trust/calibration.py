@@ -32,6 +32,11 @@ async def calibrate_rule(pipeline: Pipeline, rule_id: str, goal: Calibrate) -> C
     """Finds the loosest gate that meets the goal, and applies it if the goal says so."""
     result, setup, second = await pipeline.database.read(_certify, pipeline.runtime, rule_id, goal)
     if goal.apply and result.confidence is not None:
+        if goal.expected_confidence not in (None, result.confidence):
+            raise Conflict(
+                f"Nothing was changed: the evidence now certifies {result.confidence:g}, and not "
+                f"{goal.expected_confidence:g}."
+            )
         await edit(pipeline, lambda editor: _apply_gate(editor, result, setup, second))
         result.applied = True
     return result

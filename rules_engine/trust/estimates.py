@@ -134,8 +134,8 @@ def _random_agreement(tx: Tx, setup: RuleSetup) -> tuple[Agreement, list[str]]:
     found = measure_agreement(_comparison(setup, score, bool(label.random_passed)) for label, score in pairs)
     if found.rate is None:
         return found, []
-    sure = [score for score in judged.sample(tx, setup.population)[0] if not score.unsure]
-    pairs = [(label, score) for label, score in pairs if not score.unsure]
+    sure = [score for score in judged.sample(tx, setup.population)[0] if setup.is_sure(score)]
+    pairs = [(label, score) for label, score in pairs if setup.is_sure(score)]
     periods = periods_of(sure, draws_of(pairs))
     labelled = [period for period in periods if period.labels]
     strata = []
@@ -240,4 +240,4 @@ def _pairs_by_period(
 
 
 def _comparison(setup: RuleSetup, score: Score, passed: bool) -> Comparison:
-    return Comparison(None if score.unsure else score.would_pass, passed, setup.prediction(score))
+    return Comparison(score.would_pass if setup.is_sure(score) else None, passed, setup.prediction(score))

@@ -16,7 +16,7 @@ from rules_engine.schemas.evaluations import target_fields
 from rules_engine.schemas.labels import Review, ReviewItem, ReviewQueue
 from rules_engine.spans.text import as_text
 from rules_engine.stats.periods import steer
-from rules_engine.store import evaluations, judged, settling
+from rules_engine.store import evaluations, holds, judged, settling
 from rules_engine.store.sql import Tx, chunks
 from rules_engine.trust.periods import draws_of, periods_of
 from rules_engine.trust.rule_setup import RuleSetup, labelled_scores, oldest_drawable, read_setup, setup_of
@@ -27,6 +27,9 @@ MAX_REVIEWED = 100
 UNDECIDED_AMONG = 10_000
 #: Drawn beyond the limit, to stand in for targets whose spans have expired.
 _SPARE = 20
+HELD_SECONDS = 15 * 60
+#: Room for the batches of ten other reviewers.
+_HELD_BY_OTHERS = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,29 +39,54 @@ class Instructions:
     question: str
     #: Which answers pass, as a sentence.
     passing: str
+    can_pass: bool
 
 
-async def next_to_review(pipeline: Pipeline, rule_id: str, queue: ReviewQueue, limit: int) -> Review:
+async def next_to_review(
+    pipeline: Pipeline, rule_id: str, queue: ReviewQueue, limit: int, reviewer: str = ""
+) -> Review:
     """The next targets of a queue, with what the judge saw of each.
 
     The same targets come back until they are labelled, so that reloading cannot pick easier ones.
+    A `reviewer` keeps them for a while, during which other reviewers get the next ones.
     """
     runtime, limit = pipeline.runtime, min(limit, MAX_REVIEWED)
 
+    def candidates(tx: Tx) -> list[Target]:
+        wanted = limit + _SPARE + (_HELD_BY_OTHERS if reviewer else 0)
+        return (_drawn if queue == "random" else _undecided)(
+            tx, runtime, setup_of(tx, runtime, rule_id), wanted
+        )
+
     def read(tx: Tx) -> Review:
-        setup = setup_of(tx, runtime, rule_id)
-        targets = (_drawn if queue == "random" else _undecided)(tx, runtime, setup, limit + _SPARE)
-        items = _items(tx, runtime, setup, targets, random=queue == "random")
+        items = _items(tx, runtime, setup_of(tx, runtime, rule_id), targets, random=queue == "random")
         return Review(queue=queue, data=list(islice(items, limit)))
 
+    targets = await pipeline.database.read(candidates)
+    if reviewer:
+        targets = await pipeline.database.write(_claim, runtime.clock(), rule_id, targets, limit, reviewer)
     return await pipeline.database.read(read)
+
+
+def _claim(
+    tx: Tx, now: float, rule_id: str, targets: Sequence[Target], limit: int, reviewer: str
+) -> list[Target]:
+    """The first targets that no other reviewer holds. This one holds them from now on."""
+    keyed = {f"review:{rule_id}:{target.key}": target for target in targets}
+    held, claimed = holds.values(tx, keyed, now), list[Target]()
+    for key, target in keyed.items():
+        if len(claimed) < limit and (
+            held.get(key) == reviewer or holds.take(tx, key, reviewer, now, HELD_SECONDS)
+        ):
+            claimed.append(target)
+    return claimed
 
 
 async def instructions(pipeline: Pipeline, rule_id: str) -> Instructions:
     setup = await read_setup(pipeline, rule_id)
     wording = setup.kind.wording(setup.revision)
     question, _ = wording.question(dict.fromkeys(set(wording.variables) - wording.optional, ""))
-    return Instructions(question, _passing(setup.revision, setup.kind))
+    return Instructions(question, _passing(setup.revision, setup.kind), setup.can_pass)
 
 
 def _items(

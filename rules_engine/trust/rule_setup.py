@@ -73,6 +73,12 @@ class RuleSetup:
         """The same, counting only the scores that charts place in this period."""
         return replace(self, population=replace(self.population, start=start, end=end))
 
+    def is_sure(self, score: Score) -> bool:
+        """Whether a score would be sure at the present gate."""
+        if not score.confidence or self.revision.decision.for_test:
+            return not score.unsure
+        return score.confidence >= self.revision.decision.confidence
+
     def prediction(self, score: Score) -> float:
         """The judge's chance that the target passes. A chat judge has none, so its score stands in."""
         decision, template, spread = self.revision.decision, self.revision.template, score.probabilities

@@ -77,7 +77,7 @@ class Guard:
         headers, telemetry = Headers(scope=scope), path in OTLP_PATHS
         if path != "/healthz" and (refused := self._refusal(scope, headers, telemetry)):
             if refused[0] == 401 and _wants_page(scope, headers):
-                return await _to_login(scope)(scope, receive, send)
+                return await _to_login(scope, headers)(scope, receive, send)
             if telemetry:
                 sender = (scope.get("client") or [""])[0]
                 scope["app"].state.pipeline.ingest.refusals.note("http", "unauthorized", sender, refused[1])
@@ -128,12 +128,15 @@ def _wants_page(scope: Scope, headers: Headers) -> bool:
     return is_page(scope["path"]) and (scope["method"] == "GET" or "text/html" in headers.get("accept", ""))
 
 
-def _to_login(scope: Scope) -> Response:
+def _to_login(scope: Scope, headers: Headers) -> Response:
+    """Sends a person to the login, and then on. A form is posted there, so that its typing is kept."""
     query = scope["query_string"].decode(errors="replace")
     wanted = quote(scope["path"]) + (f"?{query}" if query else "")
-    return RedirectResponse(
-        f"/login?{urlencode({'next': wanted})}" if scope["method"] == "GET" else "/login", 303
-    )
+    if scope["method"] == "GET":
+        return RedirectResponse(f"/login?{urlencode({'next': wanted})}", 303)
+    if _is_cross_site(headers) or scope["path"] == "/logout":
+        return RedirectResponse("/login", 303)
+    return RedirectResponse(f"/login?{urlencode({'resume': wanted})}", 307)
 
 
 def _host_name(host_header: str) -> str:

@@ -171,7 +171,8 @@ def test_stats_obey_filters(server, scored):
     assert (billing["scored"], billing["meanValue"], billing["seen"]) == (2, pytest.approx(0.8), None)
     assert sum(point["scored"] for point in billing["series"]) == 2
     same = server.stats(rule, filters=every, **period)
-    lists = {"series": 0, "warnings": 0}
+    assert same["chain"] == whole["chain"]
+    lists = {"series": 0, "warnings": 0, "chain": 0}
     assert same | lists == pytest.approx(whole | unknown | lists)
 
 
@@ -180,8 +181,11 @@ def test_verdicts_and_stats_that_stop_early_say_so(server, scored, monkeypatch):
     monkeypatch.setattr(search, "BATCH_ROWS", 1)
     rule, _ = scored
 
-    assert "newest" in server.stats(rule, filters=BILLING)["warnings"][0]
-    assert server.get("/verdicts", ruleId=rule["id"], passed=False)["meta"]["traceFiltersTruncated"]
+    no_facet = json.dumps([{"name": "duration_ms", "type": "gt", "value": 0}])
+
+    assert server.stats(rule, filters=BILLING)["warnings"] == []
+    assert "newest" in server.stats(rule, filters=no_facet)["warnings"][0]
+    assert server.get("/verdicts", ruleId=rule["id"], filters=no_facet)["meta"]["traceFiltersTruncated"]
 
 
 def test_the_summary_of_failures_obeys_filters(server, judge):

@@ -20,7 +20,7 @@ def test_the_list_and_the_drawer_show_what_a_chain_did(server, judge):
     server.judged(*(chat(answer) for answer in ("0.99", "0.99", "1", "0.01", "0.35")))
     page = visit(server, "/evaluators")
     assert page.links("/evaluators/")[1:] == [f"/evaluators/{one['id']}" for one in (first, second, other)]
-    assert "Active 5 75% 20% undecided 20% $0.00" in page.text
+    assert "Active 5 80% 0% undecided This rule alone: 75% 20% $0.00" in page.text
     assert "Active 1 100% 0% undecided 0% unknown" in page.text
     for period in ("1h", "6h", "24h", "7d", "30d"):
         text = visit(server, f"/evaluators/{first['id']}", period=period).text

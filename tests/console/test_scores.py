@@ -14,7 +14,7 @@ def download(server, **params):
 
 
 def test_the_page_and_the_download_filter_alike(server, judge, monkeypatch):
-    monkeypatch.setattr(scores_csv, "BATCH_ROWS", 2)
+    monkeypatch.setattr(scores_csv, "_BATCH_ROWS", 2)
     server.rule(server.connection(judge))
     judge.decide = lambda state, question: float(state["query"])
     old, low, unsure, high = chat("0.9"), chat("0.01", service="shop"), chat("0.5"), chat("0.99")
@@ -59,5 +59,7 @@ def test_no_cell_can_become_a_formula(server):
         server.post("/scores", {"traceId": new_trace(), "name": "=name", "value": -1.5, "comment": text})
     plain, *rows = download(server)
     assert plain["comment"] == 'plain, "quoted"\ntext é'
-    assert [row["comment"] for row in reversed(rows)] == [f"'{text}" for text in formulas]
+    assert [row["comment"] for row in reversed(rows)] == [
+        f"'{text}".replace("\t=", "\t'=").replace("\r=", "\r'=") for text in formulas
+    ]
     assert (plain["name"], plain["value"], plain["costUsd"]) == ("'=name", "-1.5", "")

@@ -6,7 +6,7 @@ from tests.console.pages import visit
 from tests.exports.receivers import Receiver
 from tests.fakes import faults
 from tests.insights.traffic import obedient, request, requests
-from tests.servers import eventually, spanjudge
+from tests.servers import B, eventually, spanjudge
 from tests.suites.documents import document
 
 
@@ -30,7 +30,7 @@ def events(hook):
 
 
 def alerts(server, **params):
-    return server.get("/alerts", **params)["data"]
+    return server.http.get(f"{B}/alerts", params=params).json()["data"]
 
 
 def test_an_alert_names_its_cause_survives_a_restart_and_recovers(serve, hook, judge):

@@ -30,7 +30,9 @@ def test_a_span_gets_one_score_with_its_usage(server, judge):
     assert {key: score[key] for key in expected} == expected
     assert score["costUsd"] == pytest.approx(score["inputTokens"] * 0.042 / 1e6)
     assert score["latencyMs"] >= 0
-    assert server.get(f"/scores/{score['id']}") == score
+    assert server.get(f"/scores/{score['id']}") == score | {
+        "variables": {"query": "When do you open?", "generation": "At nine."}
+    }
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])

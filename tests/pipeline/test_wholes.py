@@ -101,7 +101,7 @@ def test_only_a_score_replaces_a_sessions_score(server, judge, ending):
     server.send(turn := chat("Hello?", None if ending == "skipped" else "Hm.", attributes=session))
     eventually(lambda: server.evaluations(status=ending))
     [kept] = [score for score in server.scores(rule) if not score["status"]]
-    assert kept == server.get(f"/scores/{first['id']}") == first | {"outdated": True}
+    assert kept == server.get(f"/scores/{first['id']}") | {"variables": None} == first | {"outdated": True}
     [outcome] = server.get(f"/traces/{turn.trace_id}")["outcomes"]
     assert (outcome["outcome"], outcome["scoreId"]) == (ending, first["id"])
     assert outcome["reason"].endswith("The score from before the newest spans stands.")

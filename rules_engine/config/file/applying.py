@@ -86,12 +86,15 @@ class _Application:
         self._warnings: list[str] = []
 
     def run(self, dry_run: bool) -> Applied:
+        catalog = self._editor.catalog
         self._save_connections()
         templates = {entry.id: self._template(entry) for entry in self._templates.entries}
         self._save_rules(templates, self._wanted_rules(templates))
         if self._prune:
             self._delete_others()
         self._save_tests()
+        with at("connections"):
+            self._editor.check_rules_still_work(catalog)
         changes = difference(self._before, snapshot(self._editor.tx, self._editor.catalog))
         sections = (self._connections, self._templates, self._rules, self._tests)
         changed = {(change.kind, change.id) for change in changes}

@@ -7,6 +7,7 @@
 //   data-submit        on a control: a change sends its form
 //   data-escape        on a link: Escape follows it
 //   data-copy="id"     on a button: copies that element's text
+//   data-live="name"   on any element: read again each second, while it holds a [data-active]
 //   data-when="a=x,y"  on any element in a form: shown while the control a has one of these values
 //
 // After adding elements, dispatch a bubbling "console:added" event on their container.
@@ -70,6 +71,23 @@ async function copy(button) {
   button.textContent = copied ? "Copied" : "Selected";
 }
 
+async function keepCurrent(part) {
+  const controls = () => [...part.querySelectorAll("a, button")];
+  while (part.querySelector("[data-active]")) {
+    await new Promise((done) => setTimeout(done, 1000));
+    if (document.hidden) continue;
+    const html = await fetch(part.dataset.source ?? location, { redirect: "error" }).then((reply) => reply.text(), () => "");
+    const fresh = new DOMParser().parseFromString(html, "text/html").querySelector(`[data-live="${part.dataset.live}"]`);
+    // A button that is being pressed must not be replaced under its user.
+    if (!fresh || part.querySelector(":active")) continue;
+    const focused = controls().indexOf(document.activeElement);
+    const name = document.activeElement.textContent;
+    part.replaceChildren(...fresh.childNodes);
+    enhance(part);
+    if (controls()[focused]?.textContent === name) controls()[focused].focus({ preventScroll: true });
+  }
+}
+
 document.addEventListener("console:added", (event) => enhance(event.target));
 
 document.addEventListener("click", ({ target }) => {
@@ -93,6 +111,7 @@ document.addEventListener("keydown", ({ key, target }) => {
 });
 
 enhance(document);
+document.querySelectorAll("[data-live]").forEach(keepCurrent);
 for (const current of document.querySelectorAll(".tabs [aria-current]")) {
   current.parentElement.scrollLeft = current.offsetLeft - current.parentElement.clientWidth / 2;
 }

@@ -6,7 +6,9 @@ const cards = [...(deck?.children ?? [])];
 const saved = new Set();
 let at = 0;
 let saving = Promise.resolve();
-let unsaved = 0;
+// The labels that the server does not have yet, by their form.
+const unsaved = new Map();
+const warning = document.getElementById("unsaved");
 
 function show(index) {
   cards[at].hidden = true;
@@ -16,40 +18,46 @@ function show(index) {
   if (deck.getBoundingClientRect().top < 0) deck.scrollIntoView();
 }
 
-function tell(text, failed = false) {
-  outcome.textContent = text;
-  outcome.className = `review-outcome${failed ? " error" : ""}`;
-}
-
-async function save(form, body) {
+async function save(form) {
+  const body = unsaved.get(form);
+  if (!body) return;
   try {
     const response = await fetch(form.action, { method: "POST", body, headers: { accept: "text/plain" } });
     if (!response.ok || response.redirected) {
-      throw new Error(response.redirected ? "log in again" : `the server answered ${response.status}`);
+      const loggedOut = response.redirected || response.status === 401;
+      throw new Error(loggedOut ? "log in again, in another tab" : `the server answered ${response.status}`);
     }
+    if (unsaved.get(form) === body) unsaved.delete(form);
     saved.add(form);
     document.getElementById("labelled").textContent = (+deck.dataset.labelled + saved.size).toLocaleString("en");
-    tell(`Last label: ${await response.text()}`);
+    outcome.textContent = `Last label: ${await response.text()}`;
+    if (!unsaved.size) warning.hidden = true;
   } catch (error) {
-    show(Math.min(at, cards.indexOf(form)));
-    tell(`The label was not saved (${error.message}). Try again.`, true);
+    // The deck stays where it is, or the next key would label a target that nobody has read.
+    warning.firstElementChild.textContent = `A label was not saved (${error.message}).`;
+    warning.hidden = false;
   }
-  unsaved -= 1;
+}
+
+function saveAll() {
+  for (const form of unsaved.keys()) saving = saving.then(() => save(form));
+  return saving;
 }
 
 async function nextBatch() {
-  await saving;
-  if (at < cards.length - 1) return;
+  await saveAll();
+  if (unsaved.size || at < cards.length - 1) return;
   const url = new URL(location);
   url.searchParams.set("skipped", +deck.dataset.skipped + cards.length - 1 - saved.size);
   location.replace(url);
 }
 
+warning?.querySelector("button").addEventListener("click", saveAll);
+
 deck?.addEventListener("submit", (event) => {
   event.preventDefault();
-  const body = new URLSearchParams(new FormData(event.target, event.submitter));
-  unsaved += 1;
-  saving = saving.then(() => save(event.target, body));
+  unsaved.set(event.target, new URLSearchParams(new FormData(event.target, event.submitter)));
+  saveAll();
   show(at + 1);
 });
 
@@ -68,5 +76,5 @@ document.addEventListener("keydown", (event) => {
 });
 
 addEventListener("beforeunload", (event) => {
-  if (unsaved) event.preventDefault();
+  if (unsaved.size) event.preventDefault();
 });

@@ -29,6 +29,8 @@ class Backfill(SQLModel, table=True):
     pass_read: bool
     #: Of the period. Null until the run starts.
     total_spans: int | None = whole(null=True)
+    #: The evaluations that its estimate foresaw, without escalations.
+    expected: int | None = whole(null=True)
     #: Over all passes.
     read_spans: int = whole(zero=True)
     admitted: int = whole(zero=True)

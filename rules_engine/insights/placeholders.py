@@ -1,0 +1,32 @@
+"""Placeholders that are probably slips, as far as recent traffic tells."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from rules_engine.errors import Invalid
+from rules_engine.insights.recent_fields import recent_fields
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.rules.prompt import parse_prompt
+from rules_engine.spans.conversation import CONVENTIONS, SOURCES
+
+_WITH_SPACES = re.compile(r"<<\s*(\w+(?: \w+){1,3})\s*>>")
+
+
+async def doubtful_placeholders(pipeline: Pipeline, texts: Iterable[str]) -> list[str]:
+    """A sentence for each placeholder that would be sent as plain text, or that looks misspelt."""
+    recent, doubts = await recent_fields(pipeline), []
+    known = [*SOURCES, *CONVENTIONS, "ground_truth", *recent.attributes, *recent.resources]
+    for text in texts:
+        doubts += [
+            f"<<{name}>> has a space, so it is plain text and no variable."
+            for name in _WITH_SPACES.findall(text)
+        ]
+        try:
+            variables = parse_prompt(text).variables
+        except Invalid:  # Saving says so, beside the field.
+            continue
+        for name in variables:
+            if name not in known and (near := get_close_matches(name, known, n=1, cutoff=0.8)):
+                doubts.append(f"No recent span has {name}. Did you mean {near[0]}?")
+    return list(dict.fromkeys(doubts))
