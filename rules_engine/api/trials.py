@@ -32,4 +32,4 @@ async def run_template(app: App, template_id: str, body: TestRun) -> TestRunOut:
 
 @router.post("/eval-templates/validate")
 async def validate_template(body: Validation) -> ValidationOut:
-    return trials.validate_template(body)
+    return await trials.validate_template(body)

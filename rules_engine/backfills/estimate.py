@@ -161,7 +161,7 @@ def _add(
     """Adds one target's calls to the loads, and returns the rules that would ask their judge."""
     requests: dict[Revision, tuple[str, Request]] = {}
     for revision, share in shares.items():
-        stored = catalog.connections.get(revision.rule.connection_id)
+        stored = catalog.judge_of(revision)
         request = None
         if share and subject and stored:
             request = prepare(revision, subject, stored.connection, runtime.environ).request

@@ -52,7 +52,7 @@ def check_config(config: BackfillConfig, catalog: Catalog, now: float) -> None:
         if not revision.rule.enabled:
             problem = f"the rule {revision.rule.name!r} is paused"
             raise Invalid("evaluatorIds", problem, "A paused rule calls no judge: resume it first.")
-        if revision.rule.connection_id not in catalog.connections:
+        if not catalog.judge_of(revision):
             problem = f"the connection of the rule {revision.rule.name!r} was deleted"
             raise Invalid("evaluatorIds", problem, "Give the rule another.")
     _check_period(config, now)

@@ -17,7 +17,7 @@ UrlOption = Annotated[
 
 
 class Client:
-    def __init__(self, url: str, key: str | None = None) -> None:
+    def __init__(self, url: str, key: str | None = None, timeout: float = 120) -> None:
         key = (os.environ.get("SPANJUDGE_API_KEY", "") if key is None else key).strip()
         if not (key.isascii() and key.isprintable()):
             raise Invalid("SPANJUDGE_API_KEY", "a key must be one line of ASCII")
@@ -29,7 +29,7 @@ class Client:
         self._http = httpx.Client(
             base_url=base,
             headers=headers,
-            timeout=120,
+            timeout=timeout,
             proxy=proxy,
             verify=trust_for(base, proxy),
             trust_env=False,

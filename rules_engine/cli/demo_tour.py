@@ -17,7 +17,7 @@ from rules_engine.cli.demo_traffic import SampleChat
 from rules_engine.cli.terminal import out, plain, say
 from rules_engine.errors import Unavailable
 from rules_engine.judges.kinds import PROVIDERS
-from rules_engine.judges.local import judge
+from rules_engine.judges.local import judge, process
 
 _T = TypeVar("_T")
 
@@ -40,7 +40,7 @@ async def tour(url: str, key: str, *, keep_serving: bool) -> None:
     second = next(filter(_has_key, ("openai", "anthropic", "google")), first)
     _introduce(url, first, second)
     if "local" in (first, second):
-        await _aside(judge.prepare)
+        await _aside(partial(process.prepare, judge.DEFAULT_MODEL))
     with Client(url, key) as client:
         stages = await _aside(partial(_set_up, client, first, second))
         sent = await _aside(partial(demo_traffic.send, url, key, demo_traffic.conversations()))

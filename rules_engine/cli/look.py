@@ -139,7 +139,7 @@ def _all_scores(client: Client, query: Json, first: Json) -> Iterator[Json]:
 
 
 def _rule_row(rule: Json, connection: Json | None) -> Sequence[str]:
-    stats, judge = rule["stats"], "(deleted)"
+    stats, judge = rule["stats"], "(check)" if rule["evaluatorType"] == "code" else "(deleted)"
     if connection:
         judge = connection["name"] + (" (paused)" if connection["status"] == "paused" else "")
     return (

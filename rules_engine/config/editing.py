@@ -13,7 +13,7 @@ from rules_engine.judges.providers import check_connection
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.plan import RULE_DELETED
 from rules_engine.pipeline.runtime import Runtime
-from rules_engine.rules.rule import Revision, Rule
+from rules_engine.rules.rule import Revision, Rule, compile_rule
 from rules_engine.rules.template import Template, check_template
 from rules_engine.store import buckets, configuration, evaluations, suites, verdicts
 from rules_engine.store.catalog import Catalog
@@ -47,7 +47,11 @@ class Editor:
         old = self.catalog.templates.get(template.id)
         _check_not_managed(template)
         check_template(template)
-        reworded = old is not None and (old.prompt, old.question) != (template.prompt, template.question)
+        reworded = old is not None and any(
+            getattr(old, name) != getattr(template, name) for name in ("prompt", "question", "source_code")
+        )
+        if old and old.type != template.type:
+            raise Invalid("type", "cannot be changed", "Create another template.")
         template = replace(
             template,
             version=old.version + reworded if old else 1,
@@ -131,8 +135,8 @@ class Editor:
         queue = self.runtime.queue
         if old and rule.parents != old.parents:
             self._outdate_verdicts(rule.id, {*rule.parents, *old.parents})
-        if old and rule.connection_id != old.connection_id:
-            queue.put(self.tx, evaluations.move_rule(self.tx, rule.id, number, rule.connection_id))
+        if current and (judge_id := compile_rule(rule, template).judge_id) != current.judge_id:
+            queue.put(self.tx, evaluations.move_rule(self.tx, rule.id, number, judge_id))
         if (
             old
             and rule.enabled

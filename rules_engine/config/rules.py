@@ -28,6 +28,7 @@ _CLEARABLE = (
     "model_params",
     "depends_on_rule_ids",
     "alerts",
+    "params",
 )
 _ZERO_RATE = "samplingRate 0 is read as not set, so all matches are judged. To judge none, pause the rule."
 
@@ -74,14 +75,21 @@ async def delete_rule(pipeline: Pipeline, rule_id: str) -> None:
 
 def new_rule(body: NewRule, rule_id: str, templates: Mapping[str, Template]) -> Rule:
     """The rule that a body describes. `check_rule` says whether it can work."""
-    if body.params:
-        raise Invalid("params", "only code templates have params", "Put a judge's settings in modelParams.")
     if body.dataset_id:
         raise Invalid("datasetId", "rules on datasets are not supported", "Use spanjudge test for a dataset.")
     name = required(body.name, "name", "Give the rule a name, which its scores will have too.")
     template_id = required(body.evaluator_id, "evaluatorId", "Give the id of a template.")
     template = templates.get(template_id)
-    return _changed(Rule(rule_id, name, template_id, "", scope=template.scope if template else "span"), body)
+    if body.params and template and template.type != "code":
+        raise Invalid("params", "only code templates have params", "Put a judge's settings in modelParams.")
+    blank = blank_rule(template) if template else Rule("", "", template_id, "")
+    return _changed(replace(blank, id=rule_id, name=name), body)
+
+
+def blank_rule(template: Template) -> Rule:
+    """A rule with its template's defaults. A check costs nothing, so it has no cap."""
+    rule = Rule("", "", template.id, "", scope=template.scope)
+    return replace(rule, cap=0) if template.type == "code" else rule
 
 
 def _changed(rule: Rule, body: RuleChange) -> Rule:
@@ -121,4 +129,6 @@ def _joined(revision: Revision, catalog: Catalog, environ: Mapping[str, str]) ->
     shown = {
         name: getattr(revision.template, name) for name in ("higher_is_better", "score_type", "clean_value")
     }
-    return JoinedRuleOut(**dict(_rule_out(revision, catalog, environ)), **shown)
+    return JoinedRuleOut(
+        **dict(_rule_out(revision, catalog, environ)), **shown, evaluator_type=revision.template.type
+    )

@@ -32,13 +32,13 @@ def check_rule(
         if not (old and parent.id in old.parents):  # A stored link must not stand in the way of a pause.
             problem = f"{parent.name!r} belongs to a test, and changes or goes with it"
             raise Invalid("dependsOnRuleIds", problem, "Depend on a rule of your own.")
-    if (stored := catalog.connections.get(rule.connection_id)) is None:
+    if (stored := catalog.judge_of(revision)) is None:
         if old and old.connection_id == rule.connection_id:
             return revision
         problem = f"there is no connection {rule.connection_id!r}" if rule.connection_id else "is required"
         raise Invalid("llmConnectionId", problem, "Create a connection, and give its id.")
     connection = stored.connection
-    if not (revision.model or model_for(connection, environ)):
+    if not (revision.built_in or revision.model or model_for(connection, environ)):
         raise Invalid(
             "modelParams.model", "no model is named", "Name one here, or as the connection's defaultModel."
         )
@@ -54,7 +54,7 @@ def rule_warnings(revision: Revision, catalog: Catalog, environ: Mapping[str, st
         for name in parse_mapping(rule.variable_mapping)
         if name not in revision.sources and revision.sources
     ]
-    if not revision.sources:
+    if not revision.sources and not revision.built_in:
         found.append("The template has no {{variable}}, so the judge sees nothing of the span.")
     found += [
         f"The rule depends on {parent.name!r}, which belongs to a test. Depend on a rule of your own."
@@ -67,7 +67,7 @@ def rule_warnings(revision: Revision, catalog: Catalog, environ: Mapping[str, st
     ]
     if rule.audit_rate and not catalog.chains.dependents(rule.id):
         found.append("auditRate has no effect until another rule depends on this one.")
-    if (stored := catalog.connections.get(rule.connection_id)) is None:
+    if (stored := catalog.judge_of(revision)) is None:
         return [*found, "The rule's connection was deleted, so its work waits. Give it another."]
     connection, provider = stored.connection, provider_of(stored.connection)
     if provider.key_variable and not connection.base_url and key_source(connection, environ) == "none":
@@ -77,7 +77,14 @@ def rule_warnings(revision: Revision, catalog: Catalog, environ: Mapping[str, st
 
 def _asked(revision: Revision) -> tuple[object, ...]:
     rule, fields = revision.rule, [(each.field, each.path_text) for each in revision.sources.values()]
-    return rule.connection_id, revision.model, revision.template, fields, revision.chat_params
+    return (
+        rule.connection_id,
+        revision.model,
+        revision.template,
+        fields,
+        revision.chat_params,
+        revision.params,
+    )
 
 
 def _test_parents(rule: Rule, catalog: Catalog) -> list[Rule]:

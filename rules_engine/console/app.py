@@ -21,6 +21,7 @@ from starlette.middleware import Middleware
 from rules_engine.console import (
     backfills,
     causes,
+    checks,
     connections,
     error_pages,
     evaluators,
@@ -46,6 +47,7 @@ _ROUTERS = (
     evaluators.router,
     causes.router,
     library.router,
+    checks.router,
     scores.router,
     traces.router,
     connections.router,

@@ -93,6 +93,8 @@ async def _deletion(request: Request, app: Pipeline, connection_id: str, form: F
     old, users = await get_connection(app, connection_id), (await connection_users(app))[connection_id]
     others = sorted(await list_connections(app), key=lambda each: each.kind != old.kind)
     options = [(each.id, each.name) for each in others if each.id != old.id]
+    if "successor" not in form:
+        form.set("successor", options[0][0] if options else "")
     return render(request, "connection_delete.html", form=form, old=old, users=users, options=options)
 
 
@@ -115,7 +117,15 @@ def _form(request: Request, form: Form, old: ConnectionOut | None) -> Response:
         what = "its key" if name == "baseUrl" else "this"
         form.errors.setdefault(name, f"Enter {what} again: a secret is never sent back to the browser.")
     return render(
-        request, "connection_form.html", form=form, old=old, providers=PROVIDERS, kinds=KINDS, modes=MODES
+        request,
+        "connection_form.html",
+        form=form,
+        old=old,
+        providers={
+            key: each for key, each in PROVIDERS.items() if each.offered or key == form.text("provider")
+        },
+        kinds=KINDS,
+        modes=MODES,
     )
 
 

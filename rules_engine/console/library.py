@@ -37,6 +37,8 @@ async def new_template_page(
     form = Form({"higherIsBetter": True})
     if original:
         template = (await app.catalog()).template(original)
+        if template.type == "code":
+            return redirect(link("/checks/new", **{"from": original}))
         form = Form(_values(template) | {"name": f"{template.name} (copy)", "from": original})
     return render(request, "template_form.html", form=form, template=None, users=[])
 
@@ -62,6 +64,7 @@ async def template_page(request: Request, app: App, template_id: str) -> Respons
     prompts = [parse_prompt(text) for text in (template.prompt, template.question)]
     needed = {name for prompt in prompts for name in prompt.variables if name not in prompt.optional}
     variables = {name: name in needed for prompt in prompts for name in prompt.variables}
+    variables |= template.reads
     users = catalog.users_of(template_id)
     return render(request, "template.html", template=template, variables=variables, users=users)
 
@@ -70,6 +73,8 @@ async def template_page(request: Request, app: App, template_id: str) -> Respons
 async def edit_template_page(request: Request, app: App, template_id: str) -> Response:
     catalog = await app.catalog()
     template = catalog.template(template_id)
+    if template.type == "code":
+        return redirect(f"/library/{template.id}" if template.managed else f"/checks/{template.id}")
     if template.managed:
         return redirect(
             f"/library/new?from={template.id}", "A managed template is read-only. This is a copy."

@@ -7,7 +7,7 @@ unless it has no effect any more.
 from collections.abc import Callable
 from typing import Any
 
-from rules_engine.console import filter_rows
+from rules_engine.console import check_fields, filter_rows
 from rules_engine.console.forms import Form, as_percentage
 from rules_engine.errors import Invalid
 from rules_engine.formats import pretty
@@ -56,6 +56,7 @@ def form_of(revision: Revision) -> Form:
     for kind, threshold in reversed(revision.alerts):
         form.set(f"alerts.{kind}", threshold if kind == "silentMinutes" else as_percentage(threshold))
     filter_rows.show(form, revision.filters)
+    check_fields.show(form, revision.template.params, revision.params)
     return form
 
 
@@ -75,6 +76,7 @@ def read_rule(form: Form, old: Revision, *, reads_decision: bool) -> dict[str, A
         "dependsOnRuleIds": lambda: _listed(rule.parent_ids) if {*parents} == {*rule.parents} else parents,
         "filters": lambda: filter_rows.read(form, rule.filters) or (None if rule.filters else rule.filters),
         "alerts": lambda: _alerts(form, shown, old),
+        "params": lambda: check_fields.read(form, old.template.params),
         "variableMapping": lambda: _mapping(form, old),
         "modelParams": lambda: _params(form, shown, old, reads_decision),
     }

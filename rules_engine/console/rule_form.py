@@ -5,20 +5,21 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from rules_engine.config.rules import create_rule, update_rule
+from rules_engine.config.rules import blank_rule, create_rule, update_rule
 from rules_engine.console import filter_rows, rule_fields
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import redirect, render
 from rules_engine.errors import Invalid, NotFound
 from rules_engine.formats import clip
 from rules_engine.insights.forecast import forecast
-from rules_engine.insights.recent_fields import recent_fields
+from rules_engine.insights.recent_fields import RecentFields, recent_fields
 from rules_engine.insights.trials import draft_revision, preview_rule, run_rule
 from rules_engine.judges.kinds import connection_kind
 from rules_engine.judges.providers import model_for
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.rule import Revision, Rule, compile_rule
 from rules_engine.rules.template import Template
+from rules_engine.rules.variables import CALL_DETAILS, CALL_PREFIX
 from rules_engine.schemas.rules import NewRule, RuleChange
 from rules_engine.spans.conversation import CONVENTIONS, SOURCES
 from rules_engine.spans.reading import read
@@ -38,10 +39,16 @@ async def new_rule_page(request: Request, app: App, template: str = "", after: s
     blank = _blank(catalog.template(template))
     connections = [stored.connection for stored in catalog.connections.values()]
     connections.sort(
-        key=lambda each: (connection_kind(each).has_confidence == bool(after), not each.is_default)
+        key=lambda each: (
+            not connection_kind(each).any_question,
+            connection_kind(each).has_confidence == bool(after),
+            not each.is_default,
+        )
     )
     rule = replace(
-        blank.rule, name=blank.template.name, connection_id=connections[0].id if connections else ""
+        blank.rule,
+        name=blank.template.name,
+        connection_id=connections[0].id if connections and not blank.built_in else "",
     )
     if after:
         parent = catalog.rule(after).rule
@@ -69,7 +76,9 @@ async def post_rule(request: Request, app: App, rule_id: str) -> Response:
 
 def _blank(template: Template) -> Revision:
     """What a new rule is until the form says otherwise. It has no id."""
-    return compile_rule(Rule("", "", template.id, "", scope=template.scope), template)
+    return compile_rule(
+        blank_rule(template), replace(template, params=[{**p, "required": False} for p in template.params])
+    )
 
 
 def _settings(revision: Revision) -> Rule:
@@ -84,7 +93,7 @@ async def _posted(request: Request, app: Pipeline, old: Revision, form: Form) ->
         form.text("do") or "save",
     )
     new = fields | {"evaluatorId": old.template.id}
-    if action in ("save", "ask") and not form.text("llmConnectionId"):
+    if action in ("save", "ask") and not form.text("llmConnectionId") and not old.built_in:
         form.refuse(Invalid("llmConnectionId", "Choose a connection"), {"llmConnectionId": "llmConnectionId"})
     if action == "save" and not form.text("name"):
         form.refuse(Invalid("name", "is required", "Its scores will have this name too."))
@@ -123,15 +132,10 @@ async def _page(
     request: Request, app: Pipeline, old: Revision, form: Form, tried: dict[str, Any] | None = None
 ) -> Response:
     catalog, environ, recent = await app.catalog(), app.runtime.environ, await recent_fields(app)
-    samples = {
-        f"{span.trace_id}/{span.span_id}": clip(read(span).query or span.name, 70)
-        for span in recent.calls[:_SAMPLES]
-    }
-    if chosen := form.text("sample"):
-        samples.setdefault(chosen, f"Trace {chosen[:8]}")
     groups = {
         "From the conversation": [*SOURCES, "ground_truth"],
         "Messages as JSON": CONVENTIONS,
+        "About the call": [CALL_PREFIX + name for name in CALL_DETAILS],
         "Span attributes, seen lately": [
             name for name in recent.attributes if name not in (*CONVENTIONS, *SOURCES)
         ],
@@ -153,10 +157,21 @@ async def _page(
         ),
         parents=[each.rule for each in catalog.listed if each.rule.id not in below],
         other_field=rule_fields.OTHER_FIELD,
-        samples=list(samples.items()),
+        samples=sample_options(recent, form),
         field_groups=groups,
         **filter_rows.controls(form, recent.filter_names(for_search=False)),
     )
+
+
+def sample_options(recent: RecentFields, form: Form) -> list[tuple[str, str]]:
+    """The choices of a form's control `sample`: the newest calls, and the one that is chosen."""
+    samples = {
+        f"{span.trace_id}/{span.span_id}": clip(read(span).query or span.name, 70)
+        for span in recent.calls[:_SAMPLES]
+    }
+    if chosen := form.text("sample"):
+        samples.setdefault(chosen, f"Trace {chosen[:8]}")
+    return list(samples.items())
 
 
 async def _deciders(app: Pipeline) -> list[str]:

@@ -1,7 +1,7 @@
 """The list of scores, and its download."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
@@ -35,12 +35,12 @@ _VERDICTS: dict[str, dict[str, Any]] = {
 
 @router.get("/scores")
 async def scores_page(
-    request: Request, app: App, page: Annotated[Page, paging(200)], order: ScoreOrder = "newest"
+    request: Request, app: App, page: Annotated[Page, paging(200)], order: Literal[ScoreOrder, ""] = ""
 ) -> Response:
     form = Form.queried(request)
     found = ScoreList(data=[], meta=page.meta(0), summary=[])
     with form.checking(filter_rows.places(form)):
-        found = await list_scores(app, replace(_search(app, form), order=order), page, seen=True)
+        found = await list_scores(app, replace(_search(app, form), order=order or "newest"), page, seen=True)
     names = await score_names(app)
     return render(
         request,

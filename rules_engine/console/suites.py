@@ -15,6 +15,7 @@ from rules_engine.formats import pretty
 from rules_engine.insights.evaluations import EvaluationSearch
 from rules_engine.insights.placeholders import doubtful_placeholders
 from rules_engine.insights.verdicts import list_verdicts
+from rules_engine.judges.connection import Connection
 from rules_engine.judges.kinds import connection_kind
 from rules_engine.monitoring import tests
 from rules_engine.monitoring.editing import StoredTest, get_test
@@ -52,7 +53,7 @@ async def tests_page(request: Request, app: App) -> Response:
 @router.get("/new")
 async def new_test_page(request: Request, app: App) -> Response:
     form, stored = Form(_DEFAULTS), (await app.catalog()).connections.values()
-    deciders = [each.connection.id for each in stored if connection_kind(each.connection).reads_decision]
+    deciders = [each.connection.id for each in stored if _judges_tests(each.connection)]
     if deciders and not current_judge("", stored, app.runtime.environ).connection:
         form.set("connection", deciders[0])
     return await _form_page(request, app, form)
@@ -186,7 +187,7 @@ async def delete_test(app: App, test_id: str) -> Response:
 
 async def _form_page(request: Request, app: App, form: Form, test_id: str = "") -> Response:
     stored = (await app.catalog()).connections.values()
-    connections = [saved.connection for saved in stored if connection_kind(saved.connection).reads_decision]
+    connections = [saved.connection for saved in stored if _judges_tests(saved.connection)]
     options = {"": "The default"} | {connection.id: connection.name for connection in connections}
     if all(connection.provider != LOCAL.provider for connection in connections):
         options[LOCAL.name] = "The local model"
@@ -255,3 +256,8 @@ def _trend(test: Definition, threshold: Threshold, results: list[ResultOut]) -> 
         "high": 1 if is_rate else criterion.highest,
         "mark": (threshold.value, f"{threshold.operator} {threshold.value:g}"),
     }
+
+
+def _judges_tests(connection: Connection) -> bool:
+    kind = connection_kind(connection)
+    return kind.reads_decision and kind.any_question

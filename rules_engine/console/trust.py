@@ -18,6 +18,7 @@ from rules_engine.schemas.calibrations import Calibrate, CalibrationOut, GateOut
 from rules_engine.trust.calibration import calibrate_rule, forget_calibration, require_gate
 from rules_engine.trust.drift import applied_calibration
 from rules_engine.trust.estimates import estimate_rule, rule_agreement
+from rules_engine.trust.learning import learned_stage
 from rules_engine.trust.rule_setup import read_setup
 from rules_engine.trust.second_judge import second_judges
 from rules_engine.web.parameters import App
@@ -97,6 +98,7 @@ async def _page(request: Request, app: Pipeline, rule_id: str, form: Form) -> Re
     setup, applied = await read_setup(app, rule_id), await applied_calibration(app, rule_id)
     seconds = {rule.id: rule for rule in second_judges(await app.catalog(), rule_id)}
     defaults = {
+        "learnError": "10",
         "targetError": as_percentage(applied.target_error if applied else 0.05),
         "delta": as_percentage(applied.delta if applied else 0.05),
         "against": applied.dependent_rule_id if applied and applied.dependent_rule_id in seconds else _LABELS,
@@ -122,7 +124,14 @@ async def _page(request: Request, app: Pipeline, rule_id: str, form: Form) -> Re
         *((rule.id, f"The judge of {rule.name}") for rule in seconds.values()),
     ]
     return await render_tab(
-        request, rule_id, "trust.html", form=form, applied=applied, choices=choices, **shown
+        request,
+        rule_id,
+        "trust.html",
+        form=form,
+        applied=applied,
+        choices=choices,
+        learned=learned_stage(await app.catalog(), rule_id),
+        **shown,
     )
 
 

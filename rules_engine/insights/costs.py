@@ -42,7 +42,7 @@ async def likely_cost(runtime: Runtime, catalog: Catalog, revision: Revision, lo
     """
     if not load.evaluations:
         return 0.0
-    if (stored := catalog.connections.get(revision.rule.connection_id)) is None:
+    if (stored := catalog.judge_of(revision)) is None:
         return None
     kind = kind_of(revision, stored.connection)
     recent = await runtime.database.read(scores.page, ScoreQuery(rule_id=revision.rule.id), _RECENT_SCORES)

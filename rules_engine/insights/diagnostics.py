@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from rules_engine.formats import plural
+from rules_engine.judges.check.code import TIMEOUTS_BEFORE_PAUSE
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import DAY
 from rules_engine.rules.admission import mismatch
@@ -14,7 +15,7 @@ from rules_engine.schemas.diagnostics import Diagnostic, DiagnosticKind
 from rules_engine.schemas.evaluations import Status
 from rules_engine.spans.reading import describe
 from rules_engine.spans.span import Span
-from rules_engine.store import configuration, counts, evaluations, spans
+from rules_engine.store import calibrations, configuration, counts, evaluations, spans
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.configuration import StoredConnection
 from rules_engine.store.counts import MINUTE, Counts
@@ -41,9 +42,23 @@ def _diagnose(tx: Tx, catalog: Catalog, revisions: Sequence[Revision], now: floa
     used = {revision.rule.connection_id for revision in revisions}
     troubled = (each for key, each in catalog.connections.items() if key in used)
     found = [_connection_fault(tx, each) for each in troubled if each.paused or each.status_reason]
+    for revision in revisions:
+        watched = (
+            calibrations.of_rule(tx, revision.rule.id)
+            if catalog.kind_of(revision).name == "learned"
+            else None
+        )
+        if watched and watched.drift and revision.decision.confidence == 1:
+            text = (
+                f"Audits showed that {revision.rule.name!r} has drifted, so all goes to the original judge."
+            )
+            found.append(_about(revision.rule, "drifted", text, "Take it away, and learn again."))
+        if not revision.rule.enabled and keeps_timing_out(tx, revision, revision.number - 1, now):
+            text = f"{revision.rule.name!r} was paused, because its code keeps timing out."
+            found.append(_about(revision.rule, "fails", text, "Mend the code, then resume it."))
     for revision in (revision for revision in revisions if revision.rule.enabled):
         rule = revision.rule
-        if rule.connection_id not in catalog.connections:
+        if not catalog.judge_of(revision):
             text = f"The connection of {rule.name!r} was deleted, so its work waits."
             found.append(_about(rule, "no_connection", text, "Give it another."))
             continue
@@ -56,6 +71,19 @@ def _diagnose(tx: Tx, catalog: Catalog, revisions: Sequence[Revision], now: floa
         found += _unscored(tx, revision, totals)
         found += _capped(tx, revision, totals)
     return found
+
+
+def keeps_timing_out(tx: Tx, revision: Revision, number: int, now: float) -> bool:
+    """Whether the last errors of this revision of a code rule are all timeouts, and outnumber its scores."""
+    if revision.built_in != "code":
+        return False
+    rows = evaluations.page(tx, EvaluationQuery(revision.rule.id, status="error"), TIMEOUTS_BEFORE_PAUSE)
+    if [(row.reason_code, row.revision) for row in rows] != [
+        ("check_timeout", number)
+    ] * TIMEOUTS_BEFORE_PAUSE:
+        return False
+    totals = counts.total(tx, revision.rule.id, min(row.counted_at for row in rows), now + 1)
+    return totals.failed >= totals.scored
 
 
 def _connection_fault(tx: Tx, stored: StoredConnection) -> Diagnostic:

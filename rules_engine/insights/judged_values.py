@@ -62,7 +62,10 @@ def values_of(runtime: Runtime, revision: Revision, subject: Subject) -> Values:
     connection = runtime.catalogs.latest.connection_of(revision)
     values = kinds.prepare(revision, subject, connection, runtime.environ).values
     fields = {name: revision.sources[name].field if name in revision.sources else name for name in values}
-    return {name: values[name] for name in sorted(values, key=lambda name: _READ_AT.get(fields[name], 0))}
+    return {
+        name: values[name]
+        for name in sorted(values, key=lambda name: _READ_AT.get(name) or _READ_AT.get(fields[name], 0))
+    }
 
 
 def exchange_of(subject: Subject) -> Values:

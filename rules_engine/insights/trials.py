@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rules_engine.config.rules import new_rule
-from rules_engine.config.templates import check_type
+from rules_engine.config.templates import check_code, check_type
 from rules_engine.config.validation import check_rule, rule_warnings, template_of
 from rules_engine.errors import Invalid
 from rules_engine.insights.preview import Preview, preview, preview_subject, sample_span
 from rules_engine.judges.judge import JudgeError
 from rules_engine.judges.kinds import kind_of
 from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.rules.params import check_declared
 from rules_engine.rules.prompt import parse_prompt
 from rules_engine.rules.questions import Declined, Unreadable
 from rules_engine.rules.rule import Revision, Rule, compile_rule
@@ -47,7 +48,7 @@ def draft_revision(pipeline: Pipeline, catalog: Catalog, draft: NewRule) -> Revi
     named = draft.model_copy(update={"name": draft.name or "draft"})
     rule = new_rule(named, draft.id or _DRAFT, catalog.templates)
     template = template_of(rule, catalog)
-    if not rule.connection_id:
+    if not rule.connection_id and template.type == "llm":
         return compile_rule(rule, template)
     return check_rule(rule, template, catalog, pipeline.runtime.environ)
 
@@ -58,7 +59,7 @@ async def preview_rule(
     """What a rule would send for a span: the one named, or else the newest match."""
     catalog = await pipeline.catalog()
     shown = await _preview_stored(pipeline, revision, span_id, SpanQuery(trace_id=trace_id or None))
-    rendering, stored = shown.rendering, catalog.connections.get(revision.rule.connection_id)
+    rendering, stored = shown.rendering, catalog.judge_of(revision)
     request = rendering.request
     return PreviewOut(
         **target_fields(shown.target),
@@ -81,21 +82,27 @@ async def run_template(pipeline: Pipeline, template_id: str, body: TestRun) -> T
     """Judges one span. The id `test` means a draft, and a real id fills in what the body leaves out."""
     catalog = await pipeline.catalog()
     template = Template(_DRAFT, _DRAFT, "") if template_id == _DRAFT else catalog.template(template_id)
-    if body.prompt and body.prompt != template.prompt:
+    if body.prompt and body.prompt != template.prompt and template.type == "llm":
         template = replace(template, prompt=body.prompt, question="")
-    check_template(template)
-    remedy = "Give the id of a connection."
-    if (connection_id := required(body.connection_id, "connectionId", remedy)) not in catalog.connections:
+    if body.source_code:
+        await check_code(body.source_code)
+        template = replace(
+            template, type="code", source_code=body.source_code, params=body.param_specs or template.params
+        )
+    if not template.managed:
+        check_template(template)
+    remedy, connection_id = "Give the id of a connection.", body.connection_id or ""
+    if template.type == "llm" and required(connection_id, "connectionId", remedy) not in catalog.connections:
         raise Invalid("connectionId", f"there is no connection {connection_id!r}", remedy)
     params = {**(body.model_params or {}), **({"model": body.model} if body.model else {})}
     rule = Rule(_DRAFT, _DRAFT, template.id, connection_id, scope=template.scope)
-    rule = replace(rule, variable_mapping=body.variable_mapping, model_params=params)
+    rule = replace(rule, variable_mapping=body.variable_mapping, model_params=params, params=body.params)
     revision = check_rule(rule, template, catalog, pipeline.runtime.environ)
     if body.span_data:
         span = Span.build("1" * 32, "1" * 16, attributes=body.span_data.tags)
         target = Target("span", span.trace_id, span.span_id)
         given = body.span_data.model_extra or {}
-        if not body.span_data.tags and given.keys().isdisjoint(revision.sources):
+        if given and not body.span_data.tags and given.keys().isdisjoint(revision.sources):
             remedy = f"Put the span's attributes under tags, or give {', '.join(revision.sources)} directly."
             raise Invalid("spanData", "has no tags, and names no variable", remedy)
         shown = preview_subject(pipeline.runtime, revision, target, _WithValues(read(span), [span], given))
@@ -108,11 +115,13 @@ async def run_template(pipeline: Pipeline, template_id: str, body: TestRun) -> T
     return await _judge_once(pipeline, revision, shown)
 
 
-def validate_template(body: Validation) -> ValidationOut:
+async def validate_template(body: Validation) -> ValidationOut:
     try:
         check_type(body.type)
         parse_prompt(body.prompt or "")
         check_model_params(body.model_params)
+        check_declared(body.params or [])
+        await check_code(body.source_code)
     except Invalid as error:
         return ValidationOut(valid=False, problems=[{"field": error.field, "message": str(error)}])
     return ValidationOut(valid=True, problems=[])
@@ -129,11 +138,12 @@ async def _preview_stored(
 async def _judge_once(pipeline: Pipeline, revision: Revision, shown: Preview) -> TestRunOut:
     if shown.rendering.request is None:
         return TestRunOut(error=shown.rendering.skip_reason)
-    stored = (await pipeline.catalog()).connection(revision.rule.connection_id)
+    catalog = await pipeline.catalog()
+    stored = catalog.judge_of(revision) or catalog.connection(revision.rule.connection_id)
     try:
         reply = await pipeline.limiters.try_out(pipeline.limiters.limiter(stored), shown.rendering.request)
     except JudgeError as error:
-        return TestRunOut(error=str(error))
+        return TestRunOut(error=str(error), raw_output=error.raw or None)
     answer, usage = reply.answers[0], ("model", "input_tokens", "output_tokens", "cost_usd", "latency_ms")
     took = {name: getattr(reply.usage, name) for name in usage}
     if isinstance(answer, Declined | Unreadable):

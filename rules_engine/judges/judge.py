@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from rules_engine.errors import SpanjudgeError
 from rules_engine.rules.questions import Answer, Request
+from rules_engine.rules.reasons import ErrorCode
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,11 @@ class JudgeReply:
 
 class JudgeError(SpanjudgeError):
     """A call that gave no reply. The message is short and holds no secret."""
+
+    #: What an evaluation that it ends stores as its reason's code.
+    code: ErrorCode = "bad_request"
+    #: What the judge wrote before it failed, for test runs.
+    raw = ""
 
 
 class TryLater(JudgeError):

@@ -29,10 +29,14 @@ class Kind(ABC):
     providers: ClassVar[Mapping[str, Provider]] = {}
     #: The `mode` by which a connection chooses it. Empty for its providers' usual kind.
     mode: ClassVar[str] = ""
+    #: Whether a template brings it, under its `name`, so that its rules need no connection.
+    built_in: ClassVar[bool] = False
     #: Whether its verdicts have a confidence to gate on. Its findings are then the unsure ones.
     has_confidence: ClassVar[bool] = False
     #: Whether it is asked as `modelParams.decision` says: yes or no, a choice, or a scale.
     reads_decision: ClassVar[bool] = False
+    #: False for one that answers only certain templates, and so no test's criteria.
+    any_question: ClassVar[bool] = True
     #: The output tokens of a usual call, for estimates.
     reply_tokens: ClassVar[int] = 0
 

@@ -5,11 +5,15 @@ from collections.abc import Mapping
 
 from rules_engine.errors import Invalid
 from rules_engine.judges.chat.kind import ChatKind
+from rules_engine.judges.check.code import CodeKind
+from rules_engine.judges.check.kind import CheckKind
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.decision.kind import DecisionKind
 from rules_engine.judges.decision.logprobs import LogprobsKind
 from rules_engine.judges.decision.openai_decisions import OpenAIDecisionsKind
 from rules_engine.judges.kind import Kind
+from rules_engine.judges.learned.cross_encoders import CrossEncoderKind
+from rules_engine.judges.learned.kind import LearnedKind
 from rules_engine.judges.local.kind import LocalKind
 from rules_engine.judges.provider import Provider
 from rules_engine.rules.render import Rendering
@@ -21,10 +25,17 @@ PROVIDERS: dict[str, Provider] = {}
 KINDS: dict[str, Kind] = {}
 #: The kinds that a connection chooses with its `mode`.
 MODES: dict[str, Kind] = {}
+#: The kinds that need no connection, by their names.
+BUILT_IN: dict[str, Kind] = {}
+#: How many targets a built-in judge has in hand.
+_BUILT_IN_CONCURRENCY = 256
 
 
 def register(kind: Kind) -> None:
     """Lets connections name the kind's providers, or its mode."""
+    if kind.built_in:
+        BUILT_IN[kind.name] = kind
+        return
     if kind.mode:
         MODES[kind.mode] = kind
         return
@@ -37,15 +48,30 @@ register(ChatKind())
 register(LocalKind())
 register(OpenAIDecisionsKind())
 register(LogprobsKind())
+register(CrossEncoderKind())
+register(LearnedKind())
+register(CheckKind())
+register(CodeKind())
+
+
+def built_in_connection(revision: Revision) -> Connection | None:
+    """What stands in for the connection of a rule that needs none."""
+    if not revision.built_in:
+        return None
+    return Connection(revision.judge_id, "check", revision.built_in, max_concurrency=_BUILT_IN_CONCURRENCY)
 
 
 def kind_of(revision: Revision, connection: Connection | None) -> Kind:
     """The kind that judges for a rule. One with no connection is read as a chat judge would read it."""
+    if revision.built_in:
+        return BUILT_IN[revision.built_in]
     return connection_kind(connection) if connection else likely_kind(has_confidence=False)
 
 
 def connection_kind(connection: Connection) -> Kind:
     """The kind of a connection's judge, where there is no rule. An unknown provider or mode is `Invalid`."""
+    if connection.id.startswith(f"{connection.provider}:"):
+        return BUILT_IN[connection.provider]
     if connection.provider not in KINDS:
         near = difflib.get_close_matches(connection.provider.lower(), PROVIDERS, n=1)
         guess = f"Did you mean {near[0]}? " if near else ""

@@ -138,7 +138,7 @@ def pending_columns(
     return {
         "rule_id": revision.rule.id,
         "revision": revision.number,
-        "connection_id": revision.rule.connection_id,
+        "connection_id": revision.judge_id,
         "origin": origin,
         "run_id": run_id,
         "priority": int(priority),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
+from rules_engine.batcher import Batcher
 from rules_engine.errors import Unavailable
 from rules_engine.judges.calls import Attempt, ask_together, retry_delay
 from rules_engine.judges.judge import ConnectionDown, JudgeError, TryLater
@@ -18,7 +19,6 @@ from rules_engine.pipeline.plan import Plan, due_work
 from rules_engine.pipeline.planner import Planner
 from rules_engine.pipeline.record import end_unjudged, record
 from rules_engine.pipeline.runtime import Runtime
-from rules_engine.store.batcher import Batcher
 from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.jobs import Job
 from rules_engine.store.payloads import MIB
@@ -113,7 +113,7 @@ class Worker:
         connection_id = call[0].evaluation.connection_id
         if not self._may_call(connection_id, plan):
             return False
-        limiter = self._limiters.limiter(self._runtime.catalogs.latest.connections[connection_id])
+        limiter = self._limiters.limiter(self._runtime.catalogs.latest.judges[connection_id])
         async with limiter.slots:
             if not self._may_call(connection_id, plan):
                 return False
@@ -187,5 +187,5 @@ def _after(outcome: Outcome, attempt: Attempt, now: float, delay: float) -> Outc
         reason = f"The connection is paused: {attempt}"
         return called.put_off(outcome.evaluation.not_before, "connection_paused", reason)
     if isinstance(attempt, JudgeError):
-        return called.failed("bad_request", str(attempt))
+        return called.failed(attempt.code, str(attempt))
     return outcome.answered(*attempt, now)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+from rules_engine.batcher import Batcher
 from rules_engine.errors import SpanjudgeError, TooLarge, Unavailable
 from rules_engine.pipeline.admit import Admissions
 from rules_engine.pipeline.ingest_refusals import Refusals
@@ -19,7 +20,6 @@ from rules_engine.spans.otlp_outline import TRACES, Encoding, Faults, Signal
 from rules_engine.spans.otlp_pieces import Pieces, decoded_size
 from rules_engine.spans.span import Span
 from rules_engine.store import evaluations, spans, verdicts
-from rules_engine.store.batcher import Batcher
 from rules_engine.store.sql import Tx
 
 _T = TypeVar("_T")

@@ -69,7 +69,7 @@ class Limiters:
 
     def closed_for(self, connection_id: str) -> float:
         """The seconds until it is worth looking again, or 0 if the connection may be called."""
-        if (stored := self._runtime.catalogs.latest.connections.get(connection_id)) is None:
+        if (stored := self._runtime.catalogs.latest.judges.get(connection_id)) is None:
             return 0.0
         if stored.paused:
             return _LOOK_AGAIN_SECONDS
@@ -143,7 +143,7 @@ class Limiters:
 
     async def close_unused(self) -> None:
         """Closes the judges of edited and deleted connections, once their calls have ended."""
-        for connection_id in self._limiters.keys() - self._runtime.catalogs.latest.connections.keys():
+        for connection_id in self._limiters.keys() - self._runtime.catalogs.latest.judges.keys():
             self._retired.append(self._limiters.pop(connection_id))
         idle = [limiter for limiter in self._retired if not limiter.calls]
         self._retired = [limiter for limiter in self._retired if limiter.calls]

@@ -90,5 +90,5 @@ class Pipeline:
         await asyncio.to_thread(self.database.close)
 
     def _limit(self, connection_id: str) -> int:
-        stored = self.runtime.catalogs.latest.connections.get(connection_id)
+        stored = self.runtime.catalogs.latest.judges.get(connection_id)
         return stored.connection.max_concurrency if stored else 16

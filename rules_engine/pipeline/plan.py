@@ -98,7 +98,7 @@ def _stopped(outcome: Outcome, catalog: Catalog, now: float) -> Outcome | None:
         return outcome.skipped("rule_deleted", RULE_DELETED)
     if not current.rule.enabled:
         return outcome.put_off(now + _PAUSED_SECONDS, "rule_paused", PAUSED)
-    if outcome.evaluation.connection_id not in catalog.connections:
+    if outcome.evaluation.connection_id not in catalog.judges:
         return outcome.put_off(now + _PAUSED_SECONDS, "awaiting_connection", NO_CONNECTION)
     return None
 
@@ -109,7 +109,7 @@ def _with_request(
     """The outcome with its request, or with the reason why it must wait or is skipped."""
     if target is None:
         return outcome.skipped("spans_gone", "Its spans are no longer stored.")
-    revision, connection = outcome.revision, catalog.connections[outcome.evaluation.connection_id].connection
+    revision, connection = outcome.revision, catalog.judges[outcome.evaluation.connection_id].connection
     try:
         rendering = kinds.prepare(revision, target.subject, connection, runtime.environ)
         size = rendering.request.size if rendering.request else 0

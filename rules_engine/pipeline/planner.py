@@ -12,13 +12,13 @@ import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
+from rules_engine.batcher import Batcher
 from rules_engine.errors import TooLarge, Unavailable
 from rules_engine.pipeline.loading import MAX_TARGET_BYTES
 from rules_engine.pipeline.outcome import Outcome
 from rules_engine.pipeline.plan import Plan, due_work, plans_of, prepare
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import readings
-from rules_engine.store.batcher import Batcher
 from rules_engine.store.jobs import Job
 from rules_engine.store.payloads import MIB, Allowance
 from rules_engine.store.sql import Tx

@@ -17,6 +17,7 @@ from rules_engine.rules.admission import audited, mismatch
 from rules_engine.rules.reasons import ReasonCode
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
+from rules_engine.rules.verdict import Verdict
 from rules_engine.schemas.evaluations import Status
 from rules_engine.store import evaluations, scores
 from rules_engine.store.evaluations import EvaluationQuery, Token
@@ -65,6 +66,7 @@ class _Recording:
         self._replaced: list[Evaluation] = []
         self._changes: list[dict[str, Any]] = []
         self._scores: list[dict[str, Any]] = []
+        self._beside: list[dict[str, Any]] = []
 
     def add(self, outcome: Outcome) -> None:
         evaluation, usage = outcome.evaluation, outcome.usage
@@ -91,13 +93,14 @@ class _Recording:
         )
         if score:
             self._scores.append(score)
+            self._beside += _rows_beside(score, outcome.verdict)
         self._admissions.totals.ended(row, outcome.status, outcome.code, score)
         if escalated:
             self._admissions.totals.escalated(row)
 
     def write(self) -> None:
         evaluations.change(self._tx, self._changes)
-        scores.add(self._tx, self._scores)
+        scores.add(self._tx, self._scores + self._beside)
         forget(self._tx, self._admissions.totals, self._replaced)
         evaluations.remove(self._tx, [row.id for row in self._replaced])
         self._admissions.write_evaluations()
@@ -225,7 +228,33 @@ def _score_row(row: Evaluation, outcome: Outcome, escalated: bool, now: float) -
         score.update({name: getattr(usage, name) for name in _FROM_USAGE})
     if verdict is None:
         return score | {"status": "error", "error_class": outcome.code, "comment": outcome.reason}
-    value: Mapping[str, Any] = {"value": verdict.value}
-    if isinstance(verdict.value, str):
-        value = {"string_value": verdict.value, "data_type": "CATEGORICAL"}
+    value = (
+        {}
+        if verdict.unsure and outcome.revision.built_in
+        else _value_columns(verdict.value, verdict.data_type)
+    )
     return {**score, **value, **{name: getattr(verdict, name) for name in _FROM_VERDICT}}
+
+
+def _rows_beside(score: Mapping[str, Any], verdict: Verdict | None) -> list[dict[str, Any]]:
+    """A check's further scores. Like posted ones, they belong to no rule, and so add to no totals."""
+    shared = ("trace_id", "source", "environment", "created_at", "updated_at", "counted_at")
+    return [
+        {
+            **scores.BLANK,
+            **{name: score[name] for name in shared},
+            **_value_columns(extra.value, extra.data_type),
+            "id": f"{score['id']}.{number}",
+            "name": extra.name,
+            "comment": extra.comment,
+            "target": score["trace_id"] + Target.of(score["target"]).span_id,
+            "config_id": score["rule_id"],
+        }
+        for number, extra in enumerate(verdict.beside if verdict else ())
+    ]
+
+
+def _value_columns(value: float | str, data_type: str) -> dict[str, Any]:
+    if isinstance(value, str):
+        return {"string_value": value, "data_type": "CATEGORICAL"}
+    return {"value": value, "data_type": data_type or "NUMERIC"}

@@ -8,10 +8,12 @@ from rules_engine.pipeline.admit import Admissions, pending_columns
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.pipeline.totals import COUNTED_COLUMNS, Totals
 from rules_engine.rules.rule import Revision
+from rules_engine.rules.verdict import MOST_BESIDE
 from rules_engine.store import evaluations, scores
 from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.jobs import Job
 from rules_engine.store.sql import Tx
+from rules_engine.store.tables.results import Score
 from rules_engine.store.tables.work import Evaluation
 
 
@@ -21,7 +23,7 @@ def forget(tx: Tx, totals: Totals, rows: Sequence[Evaluation]) -> None:
     for row in rows:
         score = {name: getattr(found[row.id], name) for name in COUNTED_COLUMNS} if row.id in found else None
         totals.taken_back(row, score)
-    scores.remove(tx, [score.id for score in found.values()])
+    scores.remove(tx, [key for score in found.values() for key in (score.id, *ids_beside(score))])
 
 
 def reopen(admissions: Admissions, revision: Revision, rows: Sequence[Evaluation], **columns: Any) -> None:
@@ -40,9 +42,7 @@ def reopen(admissions: Admissions, revision: Revision, rows: Sequence[Evaluation
         changes.append(
             {"evaluation": row.id, "attempts": 0, "unreadable": 0, "finished_at": None, **kept, **fresh}
         )
-        admissions.jobs.append(
-            Job(revision.rule.connection_id, row.target, fresh["priority"], admissions.now)
-        )
+        admissions.jobs.append(Job(revision.judge_id, row.target, fresh["priority"], admissions.now))
     evaluations.change(admissions.tx, changes)
 
 
@@ -70,3 +70,8 @@ def retry_failed(tx: Tx, runtime: Runtime, rule_id: str, before_id: int | None, 
     reopen(admissions, runtime.catalogs.load(tx).rule(rule_id), failed)
     admissions.write()
     return ids
+
+
+def ids_beside(score: Score) -> list[str]:
+    """The ids that further scores of a check may have."""
+    return [f"{score.id}.{n}" for n in range(MOST_BESIDE)] if score.priced_by == "check" else []

@@ -13,11 +13,11 @@ from pgqueuer.adapters.persistence import qb
 from pgqueuer.domain.types import QueueEntrypoint
 from pgqueuer.ports.repository import EntrypointExecutionParameter
 
+from rules_engine.batcher import Batcher
 from rules_engine.errors import Unavailable
 from rules_engine.queue import pgqueuer_tables
 from rules_engine.queue.interface import Handler
 from rules_engine.queue.postgres_links import Driver
-from rules_engine.store.batcher import Batcher
 from rules_engine.store.catalog import CatalogCache
 from rules_engine.store.database import Database
 from rules_engine.store.jobs import Job
@@ -145,7 +145,7 @@ class ClusterQueue:
     def _connections(self, tx: Tx) -> tuple[str | None, set[QueueEntrypoint]]:
         """The connections to claim for, with deleted ones that are still named: their work must end."""
         catalog = self._catalogs.load(tx)
-        named = (revision.rule.connection_id for revision in catalog.rules.values())
+        named = (revision.judge_id for revision in catalog.rules.values())
         return catalog.version, set(
             map(QueueEntrypoint, (*catalog.connections, *named, *pgqueuer_tables.entrypoints(tx)))
         )

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
-import re2
-
 from rules_engine.errors import Invalid
+from rules_engine.rules import patterns
 from rules_engine.rules.fields import COLUMNS, TRACE_PREFIX, Reader, field_reader, spellings
 from rules_engine.rules.spelling import suggest
 from rules_engine.rules.written import OPERATORS, WrittenFilter, check_keys
@@ -144,25 +143,11 @@ def _test(kind: str, operands: tuple[str, ...], place: str) -> frozenset[str] | 
     if kind == "contains":
         return lambda text: operand in text
     if kind == "re":
-        return _Remembered(_regex(operand, place)).__getitem__
+        return _Remembered(patterns.compiled(operand, place, dot_matches_newline=True).fullmatch).__getitem__
     bound, compare = _number(operand), _COMPARISONS[kind]
     if not math.isfinite(bound):
         raise Invalid(place, f"{operand!r} is not a number", f"{kind} compares numbers.")
     return lambda text: compare(_number(text), bound)
-
-
-def _regex(pattern: str, place: str) -> Callable[[str], Any]:
-    options = re2.Options()
-    options.dot_nl = True
-    options.log_errors = False
-    options.never_capture = True
-    try:
-        fullmatch: Callable[[str], Any] = re2.compile(pattern, options).fullmatch
-    except re2.error as error:
-        cause = error.args[0].decode(errors="replace")
-        remedy = "Use RE2 syntax, which has no look-around or back-references."
-        raise Invalid(place, f"is not a valid regex: {cause}", remedy) from None
-    return fullmatch
 
 
 def _number(text: str) -> float:

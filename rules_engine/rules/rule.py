@@ -8,10 +8,11 @@ from rules_engine.errors import Invalid
 from rules_engine.rules.alerts import AlertCondition, parse_alerts
 from rules_engine.rules.decision import Decision, parse_decision
 from rules_engine.rules.filters import Filter, parse_filters
+from rules_engine.rules.params import filled
 from rules_engine.rules.prompt import Prompt, parse_prompt
 from rules_engine.rules.target import Scope
 from rules_engine.rules.template import Template, check_model_params
-from rules_engine.rules.variables import Source, parse_mapping
+from rules_engine.rules.variables import CALL_DETAILS, CALL_PREFIX, Source, parse_mapping
 from rules_engine.rules.written import WrittenAlert, WrittenFilter, WrittenMapping
 
 DEFAULT_SETTLE_SECONDS: dict[Scope, float] = {"span": 0.0, "trace": 10.0, "session": 300.0}
@@ -43,6 +44,8 @@ class Rule:
     parent_ids: tuple[str, ...] | None = None
     audit_rate: float = 0.0
     alerts: list[WrittenAlert] | None = None
+    #: The settings of a check.
+    params: Mapping[str, Any] | None = None
     #: Set on a rule that serves a pass-rate test. Live traffic and the list of rules leave it out.
     test_id: str = ""
     #: Only stored and echoed.
@@ -76,6 +79,21 @@ class Revision:
     model: str
     chat_params: Mapping[str, Any]
     alerts: tuple[AlertCondition, ...]
+    #: A check's settings, with their defaults.
+    params: Mapping[str, Any]
+
+    @property
+    def built_in(self) -> str:
+        """The kind of judge that its template brings, in place of a connection's. Empty for a prompt."""
+        return "" if self.template.type == "llm" else "code" if self.template.source_code else "check"
+
+    @property
+    def judge_id(self) -> str:
+        """Names the line in which its work waits: its connection's, the managed checks', or its code's
+        own."""
+        if not self.built_in:
+            return self.rule.connection_id
+        return f"{self.built_in}:{self.rule.id if self.template.source_code else ''}"
 
     @property
     def salt(self) -> str:
@@ -95,7 +113,14 @@ def compile_rule(rule: Rule, template: Template, number: int = 0, started_at: fl
     params = {**(template.model_params or {}), **written}
     prompt, question = parse_prompt(template.prompt), parse_prompt(template.question or template.prompt)
     mapped = {**parse_mapping(template.mapping), **parse_mapping(rule.variable_mapping)}
-    variables = (*prompt.variables, *question.variables, *template.state)
+    variables = (
+        *prompt.variables,
+        *question.variables,
+        *template.reads,
+        *(mapped if template.source_code else ()),
+    )
+    if template.type == "code":
+        mapped = {name: Source(CALL_PREFIX + name) for name in CALL_DETAILS} | mapped
     return Revision(
         rule=rule,
         template=template,
@@ -109,6 +134,7 @@ def compile_rule(rule: Rule, template: Template, number: int = 0, started_at: fl
         model=params.pop("model", None) or "",
         chat_params=params,
         alerts=parse_alerts(rule.alerts),
+        params=filled(template.params, rule.params),
     )
 
 

@@ -1,15 +1,20 @@
 """A template: what to ask a judge, and which way its answer points."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from rules_engine.errors import Invalid
 from rules_engine.rules.decision import parse_decision
+from rules_engine.rules.params import Param, check_declared
 from rules_engine.rules.prompt import parse_prompt
 from rules_engine.rules.target import Scope
+from rules_engine.rules.variables import CALL_DETAILS
+from rules_engine.spans.conversation import SOURCES
 
 MANAGED_PREFIX = "oodle-managed-"
+CODE_VARIABLES = (*SOURCES, "ground_truth", *CALL_DETAILS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,20 +45,39 @@ class Template:
     created_at: float = 0.0
     #: The variables as a client listed them. Only stored and echoed: the prompt says which there are.
     listed_variables: list[str] | None = None
+    #: A "code" template is a check. It has no prompt, and a managed one has no source either.
+    type: Literal["llm", "code"] = "llm"
+    source_code: str = ""
+    params: list[Param] = field(default_factory=list)
 
     @property
     def managed(self) -> bool:
         return self.id.startswith(MANAGED_PREFIX)
 
     @property
+    def reads(self) -> Mapping[str, bool]:
+        """The variables beside the wording's, and whether each is required. Code gets those that it names."""
+        words = set(re.findall(r"\w+", self.source_code))
+        words |= {"generation"} if {"observation", "output"} <= words else set()
+        return {**dict.fromkeys((name for name in CODE_VARIABLES if name in words), False), **self.state}
+
+    @property
     def variables(self) -> tuple[str, ...]:
         """The prompt's variables. A managed template lists only those that it needs, as Oodle does."""
+        if self.type == "code":
+            return tuple(name for name, needed in self.reads.items() if needed or not self.managed)
         prompt = parse_prompt(self.prompt)
         return tuple(name for name in prompt.variables if not (self.managed and name in prompt.optional))
 
 
 def check_template(template: Template) -> None:
     """Raises `Invalid` for a template that cannot work."""
+    if template.type == "code":
+        if not template.source_code.strip():
+            raise Invalid("sourceCode", "is empty", "Write Python that defines evaluate(ctx).")
+        return check_declared(template.params)
+    if template.source_code or template.params:
+        raise Invalid("sourceCode", "only a template of the type code has source and params")
     if not template.prompt.strip():
         raise Invalid(
             "prompt", "is empty", "Write what the judge should decide, with {{variable}} placeholders."
@@ -64,6 +88,7 @@ def check_template(template: Template) -> None:
     except Invalid as error:
         raise Invalid("question", error.problem, error.remedy) from None
     check_model_params(template.model_params)
+    return None
 
 
 def check_model_params(params: Mapping[str, Any] | None) -> None:

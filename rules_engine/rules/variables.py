@@ -1,6 +1,6 @@
 """Where each variable of a template gets its value."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from rules_engine.errors import Invalid
 from rules_engine.rules.fields import RESOURCE_PREFIX, SPAN_PREFIX
 from rules_engine.rules.json_path import find, parse_path
 from rules_engine.rules.written import LangfuseSource, WrittenSource, check_keys
+from rules_engine.spans import call_details
 from rules_engine.spans.conversation import CONVENTIONS, SOURCES, Conversation
 from rules_engine.spans.span import Span
 from rules_engine.spans.text import as_text
@@ -18,6 +19,21 @@ _FIELD = "variableMapping"
 _ALIASES = {"ground_truth": "expected_output"}
 #: A path that finds nothing in the text of these sources is tried on their messages.
 _MESSAGES = {"input": "gen_ai.input.messages", "output": "gen_ai.output.messages"}
+#: What else can be read of a target, as the source `call::name`.
+CALL_PREFIX = "call::"
+CALL_DETAILS: dict[str, Callable[["Subject"], Any]] = {
+    "duration_ms": lambda subject: call_details.duration_ms(subject.spans),
+    "error": lambda subject: call_details.error(subject.spans),
+    "cut_off": lambda subject: call_details.cut_off(subject.spans),
+    "tools": lambda subject: call_details.offered_tools(subject.spans),
+    "metadata": lambda subject: call_details.metadata(subject.spans),
+    "attributes": lambda subject: {
+        k: v for span in reversed(subject.spans) for k, v in span.attributes.items()
+    },
+    "user_messages": lambda subject: "\n".join(
+        m.text for m in subject.conversation.messages if m.role == "user"
+    ),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +82,8 @@ class Source:
         elif name in CONVENTIONS:
             messages = conversation.convention(name)
             yield messages if self.path else _without_repeated_text(messages)
+        elif name.startswith(CALL_PREFIX) and (detail := CALL_DETAILS.get(name.removeprefix(CALL_PREFIX))):
+            yield detail(subject)
         elif name.startswith(RESOURCE_PREFIX):
             yield from (span.resource.get(name.removeprefix(RESOURCE_PREFIX)) for span in subject.spans)
         else:

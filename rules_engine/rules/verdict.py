@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rules_engine.rules.decision import Decision
 from rules_engine.rules.questions import DecisionAnswer
@@ -11,6 +12,17 @@ from rules_engine.spans.text import as_text
 UNSURE = "unsure"
 #: Chat and scale scores pass on the better side of this line.
 MIDDLE = 0.5
+#: The most scores beside one verdict.
+MOST_BESIDE = 20
+
+
+class NamedScore(NamedTuple):
+    """A score that a check gives. Its type is NUMERIC, BOOLEAN or CATEGORICAL."""
+
+    name: str
+    value: float | str
+    data_type: str
+    comment: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +40,10 @@ class Verdict:
     confidence: float | None = None
     probabilities: Mapping[str, float] | None = None
     truncated: bool = False
+    #: Empty for the one that the value has.
+    data_type: str = ""
+    #: Scores that are stored beside it, and decide nothing.
+    beside: tuple[NamedScore, ...] = ()
 
     @property
     def passed(self) -> bool | None:

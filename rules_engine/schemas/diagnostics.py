@@ -5,7 +5,15 @@ from typing import Literal
 from rules_engine.schemas.base import Reply
 
 DiagnosticKind = Literal[
-    "paused_connection", "unreachable", "no_connection", "no_match", "skips", "declines", "fails", "capped"
+    "paused_connection",
+    "unreachable",
+    "no_connection",
+    "no_match",
+    "skips",
+    "declines",
+    "fails",
+    "capped",
+    "drifted",
 ]
 
 

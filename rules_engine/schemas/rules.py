@@ -52,6 +52,7 @@ class RuleChange(Body):
     llm_connection_id: Name | None = None
     depends_on_rule_ids: Annotated[list[Name], Field(max_length=100)] | None = None
     alerts: Alerts = Field(None, description="When to send a notice about the verdicts of its chain")
+    params: dict[str, Any] | None = Field(None, description="The settings of a check")
 
 
 class NewRule(RuleChange, NewBody):
@@ -66,7 +67,6 @@ class NewRule(RuleChange, NewBody):
     )
     id: str | None = None
     evaluator_id: Name | None = Field(None, description="The id of a template")
-    params: dict[str, Any] | None = None
     dataset_id: str | None = None
 
 
@@ -88,6 +88,7 @@ class RuleOut(Reply):
     depends_on_rule_ids: list[str] | None
     audit_rate: float
     alerts: Alerts
+    params: dict[str, Any] | None
     revision: int
     #: What is allowed, but probably not meant.
     warnings: list[str]

@@ -1,13 +1,14 @@
 """Templates, as the API takes and gives them."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from rules_engine.rules.params import Param
 from rules_engine.rules.target import Scope
 from rules_engine.schemas.base import Body, Name, NewBody, Paged, Reply
-from rules_engine.schemas.rules import ModelParams
+from rules_engine.schemas.rules import ModelParams, described_as
 
 
 class TemplateChange(Body):
@@ -21,6 +22,10 @@ class TemplateChange(Body):
     scope: Scope | None = Field(None, description="The scope of a rule that names none")
     model_params: ModelParams | None = None
     output_schema: Any = None
+    source_code: str | None = Field(None, description="For the type code: Python that defines evaluate(ctx)")
+    params: Annotated[Any, described_as(list[Param] | None)] = Field(
+        None, description="The settings that its code reads"
+    )
     default_mapping: dict[str, str] | None = Field(None, description="Sources for unmapped variables")
     vars: list[str] | None = Field(None, description="Only stored and echoed. By default, the prompt's")
 
@@ -36,9 +41,7 @@ class NewTemplate(TemplateChange, NewBody):
     response_only = ("version", "category", "model", "managed")
     id: str | None = None
     type: str = "llm"
-    source_code: str | None = None
     source_code_language: str | None = None
-    params: list[Any] | None = None
     library_pins: dict[str, Any] | None = None
 
 
@@ -57,6 +60,9 @@ class TemplateOut(Reply):
     clean_value: str
     model_params: ModelParams | None
     output_schema: Any
+    source_code: str
+    source_code_language: str
+    params: Annotated[Any, described_as(list[Param])]
     default_mapping: dict[str, str]
     scope: Scope
     version: int
@@ -64,4 +70,4 @@ class TemplateOut(Reply):
 
 
 class TemplateList(Paged[TemplateOut]):
-    code_eval_enabled: bool = False
+    code_eval_enabled: bool = True

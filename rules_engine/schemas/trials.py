@@ -48,6 +48,10 @@ class TestRun(Body):
     model: Name | None = None
     model_params: ModelParams | None = None
     variable_mapping: VariableMapping = None
+    #: For a check: its code, the settings that this declares, and their values.
+    source_code: str | None = None
+    param_specs: list[Any] | None = None
+    params: dict[str, Any] | None = None
 
 
 class TestRunOut(BaseModel):
@@ -72,6 +76,8 @@ class TestRunOut(BaseModel):
 
 class Validation(Body):
     type: str
+    source_code: str | None = None
+    params: list[Any] | None = None
     prompt: str | None = None
     model_params: ModelParams | None = None
 

@@ -7,9 +7,10 @@ from functools import cache, cached_property
 from typing import TypeVar
 
 from rules_engine.errors import NotFound
+from rules_engine.judges.check.managed import CHECKS
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.kind import Kind
-from rules_engine.judges.kinds import kind_of
+from rules_engine.judges.kinds import built_in_connection, kind_of
 from rules_engine.rules.chain import Chains
 from rules_engine.rules.rule import Revision, Rule
 from rules_engine.rules.template import Template
@@ -56,10 +57,21 @@ class Catalog:
             raise NotFound("This rule belongs to a test. Change the test instead.")
         return self.rule(rule_id)
 
+    def judge_of(self, revision: Revision) -> StoredConnection | None:
+        """A rule's connection, or what stands in for a check's. None once the connection is deleted."""
+        if built_in := built_in_connection(revision):
+            return StoredConnection(built_in, None, "", 0.0, 0.0, 0.0)
+        return self.connections.get(revision.rule.connection_id)
+
     def connection_of(self, revision: Revision) -> Connection | None:
-        """A rule's connection. None once that is deleted."""
-        stored = self.connections.get(revision.rule.connection_id)
+        stored = self.judge_of(revision)
         return stored.connection if stored else None
+
+    @cached_property
+    def judges(self) -> dict[str, StoredConnection]:
+        """The connections and the checks' stand-ins, by the ids under which work waits for them."""
+        used = filter(None, map(self.judge_of, self.rules.values()))
+        return {**self.connections, **{stored.connection.id: stored for stored in used}}
 
     def kind_of(self, revision: Revision) -> Kind:
         return kind_of(revision, self.connection_of(revision))
@@ -121,7 +133,7 @@ class CatalogCache:
         """Reads the catalog past the cache, for a transaction whose changes may yet be rolled back."""
         catalog = Catalog(
             configuration.version(tx),
-            {template.id: template for template in (*_managed(), *configuration.templates(tx))},
+            {template.id: template for template in (*built_in_templates(), *configuration.templates(tx))},
             {stored.connection.id: stored for stored in configuration.connections(tx, self._vault)},
             {revision.rule.id: revision for revision in configuration.current_revisions(tx)},
         )
@@ -136,8 +148,8 @@ def _get(things: Mapping[str, _T], noun: str, wanted: str) -> _T:
 
 
 @cache
-def _managed() -> tuple[Template, ...]:
-    return tuple(
+def built_in_templates() -> tuple[Template, ...]:
+    prompts = tuple(
         Template(
             id=file.id,
             name=file.name,
@@ -152,3 +164,4 @@ def _managed() -> tuple[Template, ...]:
         )
         for file in managed_templates()
     )
+    return (*prompts, *(check.template for check in CHECKS.values()))

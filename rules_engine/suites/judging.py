@@ -82,6 +82,8 @@ def _find(named: str, connections: list[StoredConnection]) -> StoredConnection:
         raise Invalid("connection", f"{len(found)} connections are named {named!r}", "Give the id of one.")
     if not connection_kind(found[0].connection).reads_decision:
         raise Invalid("connection", f"{named!r} is a chat judge", "A test needs a typesafe or local one.")
+    if not connection_kind(found[0].connection).any_question:
+        raise Invalid("connection", f"{named!r} answers only its own question", "Name another.")
     return found[0]
 
 

@@ -159,7 +159,10 @@ def _explained(found: EvenCalibration, scores: Sequence[Score]) -> tuple[Calibra
 def require_gate(setup: RuleSetup) -> None:
     """Raises `Invalid` for a rule whose gate cannot be calibrated."""
     if not setup.kind.has_confidence:
-        problem = f"{setup.revision.rule.name!r} asks a chat judge, which has no confidence to gate"
+        problem = (
+            f"{setup.revision.rule.name!r} {'is a check' if setup.kind.built_in else 'asks a chat judge'}, "
+            "which has no confidence to gate"
+        )
         raise Invalid("", problem, "Calibrate a rule that asks a decision judge.")
     setup.require_passing()
 

@@ -19,6 +19,10 @@ def escalation_cost(tx: Tx, catalog: Catalog, rule_id: str) -> float | None:
     )
 
 
+def cost_per_call(tx: Tx, rule_id: str) -> float | None:
+    return _mean_cost(counts.total(tx, rule_id))
+
+
 def cascade(
     tx: Tx, catalog: Catalog, rule_id: str, start: float | None, end: float | None
 ) -> CascadeOut | None:

@@ -1,7 +1,10 @@
 """The watch on applied calibrations: whether each still fits its rule, and later checks bear it out."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from rules_engine.config.editing import Editor
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Notice, Runtime
 from rules_engine.schemas.base import moment
@@ -19,6 +22,7 @@ AUDITS_KEPT = 10_000
 _STEP = 2000
 #: How a stored warning begins when audits raised it.
 _BY_AUDITS = "Audits"
+_ASIDE = "The learned judge has stepped aside, and everything goes to the original judge. Learn again."
 
 
 async def applied_calibration(pipeline: Pipeline, rule_id: str) -> AppliedOut | None:
@@ -37,6 +41,8 @@ def _as_it_stands(tx: Tx, runtime: Runtime, row: CalibrationRow) -> AppliedOut:
     status: GateStatus
     if warning := _why_stale(tx, runtime, setup, row):
         status = "stale"
+    elif row.drift and setup.kind.name == "learned" and setup.revision.decision.confidence == 1:
+        status, warning = "drifted", f"{_ASIDE} {row.drift.partition(': ')[2].partition('. ')[0]}."
     elif (gate := setup.revision.decision.confidence) != row.confidence:
         status = "overridden"
         warning = f"The gate is now {gate:g}, not the {row.confidence:g} that the calibration certified."
@@ -71,7 +77,7 @@ def _changes(tx: Tx, runtime: Runtime, rule_id: str) -> tuple[CalibrationRow, di
         return None
     now = _as_it_stands(tx, runtime, row)
     changes: dict[str, Any] = {"stale": now.warning if now.stale else ""}
-    if now.status in ("current", "drifted"):
+    if now.status in ("current", "drifted") and not now.warning.startswith(_ASIDE):
         changes |= {"drift": now.warning} | _read_audits(tx, runtime, row)
         if now.warning and not now.warning.startswith(_BY_AUDITS):
             changes["drift"] = changes["drift"] or now.warning
@@ -96,6 +102,19 @@ def _record(tx: Tx, runtime: Runtime, row: CalibrationRow, changes: dict[str, An
         if changes.get(kind) and not getattr(row, kind):
             text = f"Rule {revision.rule.name!r}: {changes[kind]}"
             runtime.hooks.notify(tx, Notice(f"calibration.{kind}", text, details))
+    connection = runtime.catalogs.load(tx).connection_of(revision)
+    if changes.get("drift") and connection and connection.provider == "learned":
+        _step_aside(Editor(tx, runtime), row.rule_id, details)
+
+
+def _step_aside(editor: Editor, rule_id: str, details: Mapping[str, Any]) -> None:
+    """Gives a learned rule a gate that none of its verdicts reaches, so that all go to the original judge."""
+    rule = editor.catalog.rule(rule_id).rule
+    params = {**(rule.model_params or {}), "decision": {"type": "noul", "confidence": 1.0}}
+    editor.save_rule(replace(rule, model_params=params))
+    editor.runtime.hooks.notify(
+        editor.tx, Notice("learned.stepped_aside", f"Rule {rule.name!r}: {_ASIDE}", details)
+    )
 
 
 def _why_stale(tx: Tx, runtime: Runtime, setup: RuleSetup, row: CalibrationRow) -> str:

@@ -86,7 +86,11 @@ async def instructions(pipeline: Pipeline, rule_id: str) -> Instructions:
     setup = await read_setup(pipeline, rule_id)
     wording = setup.kind.wording(setup.revision)
     question, _ = wording.question(dict.fromkeys(set(wording.variables) - wording.optional, ""))
-    return Instructions(question, _passing(setup.revision, setup.kind), setup.can_pass)
+    return Instructions(
+        question or setup.revision.template.description or setup.revision.template.name,
+        _passing(setup.revision, setup.kind),
+        setup.can_pass,
+    )
 
 
 def _items(
@@ -140,6 +144,8 @@ def _undecided(tx: Tx, runtime: Runtime, setup: RuleSetup, limit: int) -> list[T
 
 def _passing(revision: Revision, kind: Kind) -> str:
     template, decision = revision.template, revision.decision
+    if kind.built_in:
+        return "It passes if the check should have found nothing wrong."
     if not kind.reads_decision:
         side = "of 0.5 or more" if template.higher_is_better else "under 0.5"
         return f"It passes if it deserves a score {side}."

@@ -103,11 +103,11 @@ def setup_of(tx: Tx, runtime: Runtime, rule_id: str, edited: Catalog | None = No
     """
     catalog = edited or runtime.catalogs.load(tx)
     revision, latest = catalog.rule(rule_id), judged.newest(tx, rule_id, _RECENT)
-    stored = catalog.connections.get(revision.rule.connection_id)
+    stored = catalog.judge_of(revision)
     if stored or not revision.rule.connection_id:
         kind = kind_of(revision, stored.connection if stored else None)
         usual = provider_of(stored.connection).model(stored.connection, runtime.environ) if stored else ""
-        asked = revision.model or usual
+        asked = revision.model or usual or (latest[0].requested_model if latest and revision.built_in else "")
     else:
         kind = likely_kind(has_confidence=not latest or latest[0].confidence is not None)
         asked = latest[0].requested_model if latest else revision.model

@@ -32,10 +32,12 @@ def test_a_batch_is_labelled_by_keyboard(server, judge, page):
     page.goto(f"{server.url}/evaluators/{rule['id']}/review")
     page.route("**/review?*", lambda route: route.fulfill(status=503), times=1)
     page.keyboard.press("p")
-    page.get_by_text("The label was not saved").wait_for()
-    assert shown().input_value() == order[0]
+    page.get_by_text("A label was not saved").wait_for()
+    assert shown().input_value() == order[1]
+    page.keyboard.type("sb")
+    assert page.get_by_text("A label was not saved").is_visible()
 
-    page.keyboard.type("pbfs" + "p" * 18)
+    page.keyboard.type("bfs" + "p" * 18)
     with page.expect_navigation():
         page.keyboard.press("n")
     eventually(lambda: len(labels()) == 19)

@@ -33,7 +33,9 @@ def test_the_page_and_the_download_filter_alike(server, judge, monkeypatch):
         ({"filters[0].name": "service_name", "filters[0].value": "shop"}, [low]),
     ]:
         links = {f"/traces/{one.trace_id}?span={one.span_id}" for one in expected}
-        assert set(visit(server, "/scores", **params).links("/traces/")) == links, params
+        assert {
+            href.partition("&")[0] for href in visit(server, "/scores", **params).links("/traces/")
+        } == links, params
         assert sorted(row["traceId"] for row in download(server, **params)) == sorted(
             one.trace_id for one in expected
         )

@@ -63,7 +63,7 @@ def test_a_connections_secrets_go_in_and_never_come_out(server, judge):
     assert all("secret-" not in page.response.text for page in (refused, listed, edit, tested))
     judge.fail = lambda call: faults.bad_key()
     assert "Renamed failed the test" in listed.submit(action=f"{path}/test").text
-    assert "No connections yet" in listed.submit(action=f"{path}/delete").text
+    assert "No connections yet" in visit(server, f"{path}/delete").submit().text
 
 
 def test_a_trace_shows_its_conversation_its_chain_and_why_a_rule_has_no_score(server, judge):
@@ -88,7 +88,7 @@ def test_spans_with_lost_or_circular_parents_are_all_shown(server):
     one = TestSpan({}, parent_id="b" * 16, seconds=-1)
     two = TestSpan({}, trace_id=one.trace_id, span_id="b" * 16, parent_id=one.span_id)
     server.send(one, two, TestSpan({}, trace_id=one.trace_id, parent_id="c" * 16))
-    assert len(visit(server, f"/traces/{one.trace_id}").links("?span=")) == 3
+    assert len(visit(server, f"/traces/{one.trace_id}").links("/traces/")) == 4
 
 
 def test_every_span_of_recorded_agents_has_a_page(server):

@@ -63,11 +63,12 @@ def test_a_form_outlives_its_login(start, judge):
 def test_deleting_a_connection_names_its_users_and_moves_them(server, judge):
     old, new = server.connection(judge, name="old"), server.connection(judge, name="new")
     rule = server.rule(old, name="Relevant")
-    visit(server, "/tests/new").submit(TEST)
+    visit(server, "/tests/new").submit(TEST | {"connection": "old"})
+    eventually(lambda: server.get("/tests")["data"][0]["status"])
 
     page = visit(server, f"/connections/{old['id']}/delete")
     assert "Evaluator Relevant Test Polite" in page.text
-    page.submit()
+    assert "The connection is deleted" in page.submit().text
     assert server.get(f"/evaluation-rules/{rule['id']}")["llmConnectionId"] == new["id"]
     assert server.get("/tests")["data"][0]["connection"] == new["id"]
 

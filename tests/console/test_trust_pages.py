@@ -83,6 +83,6 @@ def test_rules_without_a_gate_have_both_pages(server, judge):
     server.judged(chat())
     for rule, cause in ((chatting, "no confidence to gate"), (choosing, "no cleanValue")):
         assert cause in page(server, rule, "trust")
-        assert "At nine." in page(server, rule, "review")
+        assert ("At nine." in page(server, rule, "review")) == (rule is chatting)
         calibrate(server, rule, 400)
     assert server.run(overview_fragment(server.pipeline, choosing["id"], None, None)) == ""

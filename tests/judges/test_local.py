@@ -7,7 +7,8 @@ import pytest
 
 from rules_engine.judges.judge import BadRequest, ConnectionDown, TryLater
 from rules_engine.judges.kinds import connection_kind
-from rules_engine.judges.local import judge as local
+from rules_engine.judges.local import process as local
+from rules_engine.judges.local.judge import DEFAULT_MODEL
 from rules_engine.judges.local.prompt import fair_shares
 from rules_engine.judges.providers import open_judge
 from rules_engine.rules.questions import Declined, Question
@@ -22,7 +23,7 @@ def judge(**fields):
     return open_judge(connection("local", **fields), {})
 
 
-def ask(*questions, model=local.DEFAULT_MODEL, **state):
+def ask(*questions, model=DEFAULT_MODEL, **state):
     return asyncio.run(judge().ask(decision(*questions, model=model, **state)))
 
 
@@ -196,7 +197,7 @@ def test_a_model_process_that_dies_is_replaced(tiny, monkeypatch):
 @pytest.mark.heavy
 @pytest.mark.timeout(900)
 def test_the_real_model_tells_an_answer_from_a_non_answer():
-    local.prepare()
+    local.prepare(DEFAULT_MODEL)
     (good,) = ask(RELEVANT, query=QUERY, generation="The capital of France is Paris.").answers
     (bad,) = ask(RELEVANT, query=QUERY, generation="Bananas are rich in potassium.").answers
     assert good.value > 0.7 > 0.3 > bad.value

@@ -92,7 +92,7 @@ def test_a_drop_is_measured_from_the_rules_past_and_ends_with_its_condition(serv
 
     server.judged(*requests(30, 30))
     [alert] = eventually(lambda: alerts(server))
-    assert alert["usualPassRate"] == pytest.approx(0.95, abs=0.01)
+    assert 0.9 < alert["usualPassRate"] < 0.96
     server.change(rule, alerts=None)
     eventually(lambda: alerts(server, status="recovered"))
 

@@ -131,14 +131,16 @@ def test_waiting_work_follows_its_rule_to_another_connection(server, judge, seco
     assert (len(second_judge.requests), len(server.scores())) == (2, 2)
 
 
-def test_a_deleted_connection_fails_its_rules_visibly(server, judge):
+def test_the_work_of_a_deleted_connection_waits_for_another(server, judge):
     connection = server.connection(judge)
     rule = server.rule(connection)
     server.delete(f"/llm-connections/{connection['id']}")
-    server.judged(chat())
+    server.send(chat())
 
-    assert server.scores()[0]["errorClass"] == "no_connection"
-    assert "deleted" in server.change(rule, enabled=False)["warnings"][0]
+    eventually(lambda: server.evaluations()[0]["reasonCode"] == "awaiting_connection")
+    assert "deleted" in server.change(rule, name="renamed")["warnings"][0]
+    server.change(rule, llmConnectionId=server.connection(judge)["id"])
+    assert eventually(server.scores)[0]["passed"]
 
 
 @pytest.mark.parametrize("fault", [faults.rate_limited(30), faults.no_credit()], ids=["wait", "pause"])

@@ -13,7 +13,7 @@ from rules_engine.config.file.describing import difference, snapshot
 from rules_engine.config.file.entries import Entry, Section, at, check_shape
 from rules_engine.config.file.loading import load_file
 from rules_engine.config.rules import new_rule
-from rules_engine.config.templates import new_template
+from rules_engine.config.templates import check_code, new_template
 from rules_engine.config.validation import rule_warnings
 from rules_engine.errors import Invalid
 from rules_engine.judges.connection import Connection
@@ -46,6 +46,9 @@ async def apply(
 ) -> Applied:
     """Applies a whole file. A dry run makes every change and takes it back, so it refuses the same files."""
     check_shape(document)
+    for index, entry in enumerate(document.get("templates") or ()):
+        with at(f"templates[{index}]"):
+            await check_code(isinstance(entry, dict) and entry.get("sourceCode"))
 
     def change(editor: Editor) -> Applied:
         applied = _Application(editor, document, prune).run(dry_run)

@@ -10,14 +10,14 @@ from pydantic.alias_generators import to_camel
 
 from rules_engine.config.connections import CONNECTION_FIELDS
 from rules_engine.config.file.environment import optional
-from rules_engine.config.rules import RULE_FIELDS
+from rules_engine.config.rules import RULE_FIELDS, blank_rule
 from rules_engine.config.templates import TEMPLATE_FIELDS
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.hosted.url_secrets import masked, replace_secrets
 from rules_engine.monitoring.editing import list_tests
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.filters import parse_filters
-from rules_engine.rules.rule import Revision, Rule
+from rules_engine.rules.rule import Revision
 from rules_engine.rules.template import Template
 from rules_engine.schemas.configuration import EntryChange, FieldChange
 from rules_engine.store.catalog import Catalog
@@ -64,7 +64,7 @@ def snapshot(tx: Tx, catalog: Catalog) -> Snapshot:
                 for key, each in connections.items()
             },
             "templates": {
-                key: _set_fields(each, Template("", "", ""), TEMPLATE_FIELDS)
+                key: _set_fields(each, Template("", "", ""), TEMPLATE_FIELDS | {"type": "type"})
                 for key, each in templates.items()
             },
             "rules": {revision.rule.id: _rule(revision) for revision in catalog.listed},
@@ -186,7 +186,7 @@ def _rule(revision: Revision) -> Fields:
     rule = revision.rule
     fields = {"name": rule.name, "evaluatorId": rule.template_id, "llmConnectionId": rule.connection_id}
     fields = {name: value for name, value in fields.items() if value}
-    fields |= _set_fields(rule, Rule("", "", "", "", scope=revision.template.scope), RULE_FIELDS)
+    fields |= _set_fields(rule, blank_rule(revision.template), RULE_FIELDS)
     if not rule.filters:
         return fields
     pairs = zip(rule.filters, parse_filters(rule.filters), strict=True)

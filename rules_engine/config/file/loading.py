@@ -1,6 +1,7 @@
 """Reading a configuration file from disk, with its variables filled in."""
 
 import sys
+import tokenize
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
@@ -22,6 +23,23 @@ def load_file(path: Path, environ: Mapping[str, str]) -> tuple[ConfigFile, dict[
         remedy = "Its top level has the lists connections, templates, rules and tests."
         raise Invalid(f"{path}:1", "this is not a configuration", remedy)
     try:
-        return source, *with_variables(source.document, environ)
+        return source, *with_variables(_with_sources(source.document, path.parent), environ)
     except Invalid as error:
         raise source.refusal(error) from None
+
+
+def _with_sources(document: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The document, with the code of each `sourceFile` in its place."""
+    templates = document.get("templates")
+    for index, entry in enumerate(templates if isinstance(templates, list) else ()):
+        if isinstance(entry, dict) and "sourceFile" in entry:
+            place, name = f"templates[{index}].sourceFile", str(entry.pop("sourceFile"))
+            if "sourceCode" in entry or not name.lower().endswith(".py"):
+                raise Invalid(place, "names a .py file, in place of sourceCode")
+            try:
+                with tokenize.open(folder / name) as file:
+                    entry["sourceCode"] = file.read(MAX_BYTES)
+            except (OSError, SyntaxError, UnicodeError) as error:
+                cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+                raise Invalid(place, f"{name} cannot be read: {cause}") from None
+    return document

@@ -9,9 +9,9 @@ from rules_engine.schemas.base import Body
 from rules_engine.schemas.connections import ConnectionChange
 from rules_engine.schemas.rules import RuleChange
 from rules_engine.schemas.templates import TemplateChange
+from rules_engine.store.catalog import built_in_templates
 from rules_engine.suites import definition
 from rules_engine.suites.criteria import MAX_CRITERIA, MAX_LABEL, MAX_TEXT
-from templates_library.loader import managed_templates
 
 Schema = dict[str, Any]
 
@@ -23,8 +23,8 @@ _BODIES: dict[str, type[Body]] = {
 }
 _REQUIRED = {
     "connection": ["provider"],
-    "template": ["name", "prompt"],
-    "rule": ["name", "evaluatorId", "llmConnectionId"],
+    "template": ["name"],
+    "rule": ["name", "evaluatorId"],
 }
 
 
@@ -72,16 +72,20 @@ def file_schema() -> Schema:
 
 def _file_only_fields() -> dict[str, Schema]:
     """What a file writes otherwise than a request does: names for ids, and variables for keys."""
-    managed = sorted(template.name for template in managed_templates())
+    managed = sorted(template.name for template in built_in_templates())
     return {
         "connection": {
             "provider": {"enum": list(PROVIDERS)},
             "apiKey": _text("${VARIABLE}, from the environment of the command. Empty keeps the stored key"),
         },
-        "template": {"type": {"const": "llm"}},
+        "template": {
+            "type": {"enum": ["llm", "code"]},
+            "sourceCodeLanguage": {"const": "python"},
+            "sourceFile": _text("A .py file beside this one, in place of sourceCode"),
+        },
         "rule": {
             "evaluatorId": _text("The name of a template: one of yours, or a managed one", examples=managed),
-            "llmConnectionId": _text("The name of a connection"),
+            "llmConnectionId": _text("The name of a connection. A check needs none"),
             "dependsOnRuleIds": {"description": "The names of the rules whose findings it judges"},
         },
     }

@@ -4,6 +4,7 @@ const form = document.getElementById("rule");
 const preview = document.getElementById("preview");
 
 function showDefaultModel() {
+  if (!form.elements.llmConnectionId) return;
   const model = form.elements.llmConnectionId.selectedOptions[0]?.dataset.model;
   form.elements["modelParams.model"].placeholder = model || "The model's name";
 }

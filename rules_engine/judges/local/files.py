@@ -1,4 +1,4 @@
-"""Fetches a T5 model's weights and converts them, once, into the form that CTranslate2 loads."""
+"""Fetches a model's weights and converts them, once, into the form that CTranslate2 loads."""
 
 import hashlib
 import json
@@ -11,17 +11,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ctranslate2.specs import Activation, TransformerSpec
 from filelock import FileLock
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
 
 from rules_engine.judges.judge import BadRequest, ConnectionDown
+from rules_engine.judges.local.encoder_weights import encoder_spec
 from rules_engine.judges.local.judge import DEFAULT_MODEL
+from rules_engine.judges.local.t5_weights import t5_spec
 
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+RANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+ENTAILER = "cross-encoder/nli-MiniLM2-L6-H768"
 #: The config comes first, so that a model of the wrong kind is refused before its weights are fetched.
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
-_REVISIONS = {DEFAULT_MODEL: "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2"}
+_REVISIONS = {
+    DEFAULT_MODEL: "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2",
+    EMBEDDER: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    RANKER: "233902d25c440f23af6f7d6e94d2946bac0bee0a",
+    ENTAILER: "b95119ce93d3e065de6214e38cd4a97b0f2f2c6d",
+}
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 #: Raise it when the conversion changes, so that earlier results are not used.
 _FORMAT = 1
@@ -84,33 +92,17 @@ def _download(model: str, name: str) -> Path:
 
 def _config(model: str, path: Path) -> dict[str, Any]:
     config: dict[str, Any] = json.loads(path.read_bytes())
-    if config.get("model_type") != "t5" or config.get("feed_forward_proj") != "gated-gelu":
+    is_flan = (config.get("model_type"), config.get("feed_forward_proj")) == ("t5", "gated-gelu")
+    if not is_flan and model not in (EMBEDDER, RANKER, ENTAILER):
         raise BadRequest(f"{model} is not a FLAN-T5 model. {_WHAT_WORKS}")
     return config
 
 
 def _convert(config: Mapping[str, Any], tokenizer_file: Path, weights_file: Path, folder: Path) -> None:
     weights = {name: array.astype(np.float32, copy=False) for name, array in load_file(weights_file).items()}
-    spec = TransformerSpec.from_config(
-        (config["num_layers"], config.get("num_decoder_layers") or config["num_layers"]),
-        config["num_heads"],
-        activation=Activation.GELUTanh,
-        ffn_glu=True,
-        relative_attention_bias=True,
-        rms_norm=True,
+    spec = (t5_spec if config["model_type"] == "t5" else encoder_spec)(
+        config, tokenizer_file, weights, folder
     )
-    distance = np.int32(config.get("relative_attention_max_distance", 128))
-    for side in ("encoder", "decoder"):
-        _fill_stack(getattr(spec, side), side, weights, distance)
-    spec.encoder.embeddings[0].weight = spec.decoder.embeddings.weight = weights["shared.weight"]
-    spec.decoder.projection.weight = weights["lm_head.weight"]
-
-    tokenizer = Tokenizer.from_file(str(tokenizer_file))
-    # The embedding table is padded past the tokenizer's last id.
-    tokens = [tokenizer.id_to_token(n) or f"<unused_{n}>" for n in range(len(weights["shared.weight"]))]
-    spec.register_source_vocabulary(tokens)
-    spec.register_target_vocabulary(tokens)
-    spec.config.bos_token = spec.config.decoder_start_token = "<pad>"
     spec.validate()
     # Not int8: that flips up to one verdict in six.
     spec.optimize(quantization="float32")
@@ -119,29 +111,3 @@ def _convert(config: Mapping[str, Any], tokenizer_file: Path, weights_file: Path
     for written in folder.iterdir():
         with written.open("rb+") as file:
             os.fsync(file.fileno())
-
-
-def _fill_stack(stack: Any, side: str, weights: Mapping[str, Any], distance: np.int32) -> None:
-    def fill_attention(attention: Any, sublayer: str, kind: str, groups: tuple[str, ...]) -> None:
-        attention.layer_norm.gamma = weights[f"{sublayer}.layer_norm.weight"]
-        # T5 does not scale its queries.
-        attention.queries_scale = 1.0
-        # CTranslate2 keeps the projections that read one input in one matrix.
-        for linear, group in zip(attention.linear, groups, strict=True):
-            linear.weight = np.concatenate([weights[f"{sublayer}.{kind}.{part}.weight"] for part in group])
-
-    stack.scale_embeddings = False
-    stack.layer_norm.gamma = weights[f"{side}.final_layer_norm.weight"]
-    # Only the first block stores the position bias, which all of them use.
-    position_bias = weights[f"{side}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"]
-    for number, layer in enumerate(stack.layer):
-        block = f"{side}.block.{number}.layer"
-        fill_attention(layer.self_attention, f"{block}.0", "SelfAttention", ("qkv", "o"))
-        layer.self_attention.relative_attention_bias = position_bias
-        layer.self_attention.relative_attention_max_distance = distance
-        if side == "decoder":
-            fill_attention(layer.attention, f"{block}.1", "EncDecAttention", ("q", "kv", "o"))
-        last = f"{block}.{2 if side == 'decoder' else 1}"
-        layer.ffn.layer_norm.gamma = weights[f"{last}.layer_norm.weight"]
-        for ours, theirs in (("linear_0", "wi_0"), ("linear_0_noact", "wi_1"), ("linear_1", "wo")):
-            getattr(layer.ffn, ours).weight = weights[f"{last}.DenseReluDense.{theirs}.weight"]

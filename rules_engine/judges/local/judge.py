@@ -1,38 +1,18 @@
-"""The keyless judge: a small model on this machine's CPU.
+"""The keyless judge: a small model on this machine's CPU."""
 
-The model lives in a child process, one for each model. Loading it holds the interpreter's lock for
-seconds and a download cannot be interrupted, so a thread would stall the event loop and delay shutdown.
-The child ends when its input closes: once the model has been idle, or however this process ends.
-"""
-
-import asyncio
 import json
-import os
-import queue
-import subprocess
-import sys
-import threading
-import time
-from concurrent.futures import Future
-from contextlib import suppress
-from importlib.util import find_spec
-from typing import IO, Any
+from typing import Any
 
 from rules_engine.judges.decision.system_one import decision_request
-from rules_engine.judges.judge import BadRequest, ConnectionDown, JudgeError, JudgeReply, TryLater, Usage
-from rules_engine.judges.local import prompt
+from rules_engine.judges.judge import JudgeReply, Usage
+from rules_engine.judges.local import process, prompt
+from rules_engine.judges.local.process import Message
 from rules_engine.rules.questions import Answer, DecisionAnswer, Declined, Question, Request
 from rules_engine.spans.text import clean_text
 
 DEFAULT_MODEL = "google/flan-t5-base"
-#: A model that gets no call for this long gives its memory back.
-IDLE_SECONDS = 300.0
-
-_LIBRARIES = ("ctranslate2", "huggingface_hub", "safetensors", "tokenizers")
 #: Far more than the model reads. It keeps a huge field from being piped and tokenized whole.
 _MAX_FIELD_CHARACTERS = 16_000
-
-Message = dict[str, Any]
 
 
 class LocalJudge:
@@ -56,16 +36,7 @@ class LocalJudge:
     async def ask(self, request: Request) -> JudgeReply:
         request = decision_request(request)
         body = self.body(request)
-        worker = _worker(body["model"])
-        await asyncio.wrap_future(worker.ready)
-        try:
-            async with asyncio.timeout(self._deadline_seconds):
-                reply = await asyncio.wrap_future(worker.submit(body))
-        except TimeoutError:
-            raise TryLater(
-                f"the local model gave no answer within the deadline of {self._deadline_seconds:g} s. "
-                "Lower the connection's maxConcurrency, or raise its timeoutSeconds"
-            ) from None
+        reply = await process.call(body["model"], body, self._deadline_seconds)
         results = reply["results"]
         cut = any(len(text) >= _MAX_FIELD_CHARACTERS for text in body["fields"].values())
         answers = (_answer(q, result, cut) for q, result in zip(request.questions, results, strict=True))
@@ -75,11 +46,6 @@ class LocalJudge:
 
     async def close(self) -> None:
         """Does nothing: other connections share the model, which is unloaded when idle."""
-
-
-def prepare(model: str = DEFAULT_MODEL) -> None:
-    """Download, convert and load a model, blocking until it can answer. Raises `JudgeError`."""
-    _worker(model).ready.result()
 
 
 def _bounded(text: str) -> str:
@@ -100,104 +66,3 @@ def _answer(question: Question, result: Message, cut: bool) -> Answer:
         return DecisionAnswer(option, probabilities, reliable=reliable, truncated=truncated)
     position = min(sum(level * p for level, p in enumerate(probabilities)), len(probabilities) - 1.0)
     return DecisionAnswer(position, probabilities, reliable=False, truncated=truncated)
-
-
-class _Worker:
-    """One model's process, and the thread that passes it calls in turn."""
-
-    def __init__(self, model: str) -> None:
-        self.ready: Future[None] = Future()
-        # A running future cannot be cancelled, so one caller that gives up does not fail the others.
-        self.ready.set_running_or_notify_cancel()
-        self.failure: JudgeError | None = None
-        self.wanted_at = time.monotonic()
-        self._model = model
-        self._calls: queue.SimpleQueue[tuple[Message, Future[Message]]] = queue.SimpleQueue()
-        threading.Thread(target=self._run, name="local-judge", daemon=True).start()
-
-    def submit(self, body: Message) -> Future[Message]:
-        future: Future[Message] = Future()
-        with _lock:
-            if self.failure is not None:
-                raise TryLater(str(self.failure))
-            self._calls.put((body, future))
-        return future
-
-    def _run(self) -> None:
-        failure: JudgeError = TryLater("the local model's process ended. It needs about 2 GB of free memory")
-        waiting: Future[Any] = self.ready
-        try:
-            with _start() as process:
-                assert process.stdin is not None and process.stdout is not None
-                _exchange(process.stdin, process.stdout, {"model": self._model})
-                self.ready.set_result(None)
-                while call := self._next_call():
-                    body, waiting = call
-                    if waiting.set_running_or_notify_cancel():
-                        waiting.set_result(_exchange(process.stdin, process.stdout, body))
-        except JudgeError as error:
-            failure = error
-        except (OSError, ValueError):
-            pass
-        finally:
-            with _lock:
-                self._retire(failure)
-            if not waiting.done():
-                waiting.set_exception(failure)
-            with suppress(queue.Empty):
-                while True:
-                    _, waiting = self._calls.get_nowait()
-                    if waiting.set_running_or_notify_cancel():
-                        waiting.set_exception(TryLater(str(failure)))
-
-    def _next_call(self) -> tuple[Message, Future[Message]] | None:
-        """None once the model has been idle for long enough. Later calls then start another process."""
-        while True:
-            with suppress(queue.Empty):
-                return self._calls.get(timeout=IDLE_SECONDS)
-            with _lock:
-                # A caller may have taken this worker just now, and not yet have sent its call.
-                if self._calls.empty() and time.monotonic() - self.wanted_at >= IDLE_SECONDS:
-                    self._retire(TryLater("the local model was unloaded, and is being loaded again"))
-                    return None
-
-    def _retire(self, failure: JudgeError) -> None:
-        if self.failure is None:
-            self.failure = failure
-            del _workers[self._model]
-
-
-_lock = threading.Lock()
-_workers: dict[str, _Worker] = {}
-
-
-def _worker(model: str) -> _Worker:
-    with _lock:
-        if model not in _workers:
-            _workers[model] = _Worker(model)
-        _workers[model].wanted_at = time.monotonic()
-        return _workers[model]
-
-
-def _start() -> subprocess.Popen[bytes]:
-    if missing := [name for name in _LIBRARIES if find_spec(name) is None]:
-        raise ConnectionDown(
-            f"the local judge needs {', '.join(missing)}. Install spanjudge with its extra, spanjudge[local]"
-        )
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", "rules_engine.judges.local.worker"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-        # Ctrl-C is for this process, which may still have work to finish.
-        start_new_session=True,
-    )
-
-
-def _exchange(to_child: IO[bytes], from_child: IO[bytes], message: Message) -> Message:
-    to_child.write(json.dumps(message).encode() + b"\n")
-    to_child.flush()
-    reply: Message = json.loads(from_child.readline())
-    if "error" in reply:
-        raise (BadRequest if reply["bad_request"] else ConnectionDown)(clean_text(reply["error"]))
-    return reply

@@ -19,6 +19,11 @@ _MOST_UNKNOWN = 0.2
 _MOST_THREADS = 4
 
 
+def model_threads() -> int:
+    """One core is left for the server."""
+    return max(1, min(_MOST_THREADS, (os.cpu_count() or 1) - 1))
+
+
 class Model:
     def __init__(self, folder: Path) -> None:
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -28,9 +33,12 @@ class Model:
         self._tokenizer.encode_special_tokens = True
         self._unknown = self._tokenizer.token_to_id("<unk>")
         self._end = self._tokenizer.token_to_id("</s>") or 1
-        # One core is left for the server.
-        threads = max(1, min(_MOST_THREADS, (os.cpu_count() or 1) - 1))
-        self._translator = ctranslate2.Translator(str(folder), compute_type="float32", intra_threads=threads)
+        self._translator = ctranslate2.Translator(
+            str(folder), compute_type="float32", intra_threads=model_threads()
+        )
+
+    def results(self, call: Mapping[str, Any]) -> list[dict[str, Any]]:
+        return [self.answer(call["fields"], each["text"], each["options"]) for each in call["questions"]]
 
     def answer(self, fields: Mapping[str, str], question: str, options: int) -> dict[str, Any]:
         """`options` is the number of lettered options, or 0 for yes or no."""

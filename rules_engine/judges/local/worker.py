@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rules_engine.judges.judge import BadRequest, JudgeError
+from rules_engine.judges.local.process import ENCODERS
 
 Message = dict[str, Any]
 
@@ -38,15 +39,12 @@ def _listen(calls: queue.SimpleQueue[Message]) -> None:
 
 def _serve(receive: Callable[[], Message], send: Callable[[Message], None]) -> None:
     try:
-        from rules_engine.judges.local.files import converted
-        from rules_engine.judges.local.model import Model
-
-        model = Model(converted(receive()["model"]))
+        results_of = _load(receive()["model"])
         send({"ready": True})
         while True:
             call = receive()
             started = time.perf_counter()
-            results = [model.answer(call["fields"], q["text"], q["options"]) for q in call["questions"]]
+            results = results_of(call)
             send({"results": results, "latency_ms": round((time.perf_counter() - started) * 1000)})
     except JudgeError as error:
         send({"error": str(error), "bad_request": isinstance(error, BadRequest)})
@@ -54,6 +52,17 @@ def _serve(receive: Callable[[], Message], send: Callable[[Message], None]) -> N
         problem = f"the local model failed ({type(error).__name__}: {str(error)[:200]})"
         remedy = "Check its files, and that SPANJUDGE_CACHE_DIR can be written and has room"
         send({"error": f"{problem}. {remedy}", "bad_request": False})
+
+
+def _load(model: str) -> Callable[[Message], Any]:
+    if model.startswith(ENCODERS):
+        from rules_engine.judges.learned.training import results
+
+        return results
+    from rules_engine.judges.local.files import converted
+    from rules_engine.judges.local.model import Model
+
+    return Model(converted(model)).results
 
 
 if __name__ == "__main__":

@@ -1,0 +1,126 @@
+"""The editor of users' checks, which can try the code on a real span."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from rules_engine.config.rules import blank_rule
+from rules_engine.config.templates import (
+    check_code,
+    create_template,
+    new_template,
+    template_out,
+    update_template,
+)
+from rules_engine.console import check_fields
+from rules_engine.console.forms import Form
+from rules_engine.console.pages import link, redirect, render
+from rules_engine.console.rule_form import sample_options
+from rules_engine.errors import Invalid
+from rules_engine.formats import pretty
+from rules_engine.insights.recent_fields import recent_fields
+from rules_engine.insights.trials import run_rule
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.rules.params import Param, check_declared
+from rules_engine.rules.rule import compile_rule
+from rules_engine.rules.template import CODE_VARIABLES, Template
+from rules_engine.schemas.templates import NewTemplate, TemplateChange
+from rules_engine.schemas.trials import TestRunOut
+from rules_engine.web.parameters import App
+
+router = APIRouter(prefix="/checks")
+
+_STARTERS = tomllib.loads(Path(__file__).with_name("check_starters.toml").read_text("utf-8"))
+
+
+@router.get("/new")
+async def new_check_page(
+    request: Request, app: App, starter: str = "short", original: Annotated[str, Query(alias="from")] = ""
+) -> Response:
+    values = {"higherIsBetter": True, **_STARTERS.get(starter, {})}
+    if original:
+        values = template_out((await app.catalog()).template(original)).model_dump(by_alias=True)
+        values["name"] += " (copy)"
+    return await _page(request, app, _form_of(values), None)
+
+
+@router.get("/{template_id}")
+async def edit_check_page(request: Request, app: App, template_id: str) -> Response:
+    template = (await app.catalog()).template(template_id)
+    form = _form_of(template_out(template).model_dump(by_alias=True)).based_on(template)
+    return await _page(request, app, form, template)
+
+
+@router.post("/{template_id}")
+async def post_check(request: Request, app: App, template_id: str) -> Response:
+    form, answer = await Form.posted(request), None
+    old = None if template_id == "new" else (await app.catalog()).template(template_id)
+    with form.checking({"params": "declared"}):
+        fields: dict[str, Any] = {name: form.text(name) for name in ("name", "description", "cleanValue")}
+        fields |= {"sourceCode": form.raw("sourceCode"), "params": _declared(form)}
+        fields |= {"scope": form.text("scope") or None, "higherIsBetter": form.checked("higherIsBetter")}
+        if form.text("do") == "try":
+            answer = await _try(app, form, fields)
+        elif old:
+            form.require_current(old)
+            await update_template(app, old.id, TemplateChange.model_validate(fields))
+            return redirect(f"/library/{old.id}", "The check is saved.")
+        else:
+            saved = await create_template(app, NewTemplate.model_validate(fields | {"type": "code"}))
+            return redirect(link("/evaluators/new", template=saved.id), f"{saved.name} is created.")
+    return await _page(request, app, form, old, answer)
+
+
+async def _try(app: Pipeline, form: Form, fields: dict[str, Any]) -> TestRunOut:
+    trace_id, _, span_id = form.text("sample").partition("/")
+    if not span_id:
+        raise Invalid("sample", "No model call has come yet, so there is nothing to try it on")
+    template = new_template(NewTemplate.model_validate(fields | {"name": "draft", "type": "code"}), "draft")
+    await check_code(template.source_code)
+    rule = replace(blank_rule(template), params=check_fields.read(form, template.params))
+    return await run_rule(app, compile_rule(rule, template), trace_id, span_id)
+
+
+def _form_of(values: Mapping[str, Any]) -> Form:
+    declared = values.get("params") or []
+    shown = ("name", "description", "cleanValue", "scope", "sourceCode", "higherIsBetter")
+    form = Form(
+        {name: values.get(name) for name in shown} | {"declared": pretty(declared) if declared else ""}
+    )
+    check_fields.show(form, declared, {})
+    return form
+
+
+def _declared(form: Form) -> list[Param]:
+    if not isinstance(declared := form.json("declared") or [], list):
+        raise Invalid("declared", "is not a JSON list")
+    check_declared(declared)
+    return declared
+
+
+async def _page(
+    request: Request, app: Pipeline, form: Form, template: Template | None, answer: TestRunOut | None = None
+) -> Response:
+    declared = []
+    with suppress(Invalid):
+        declared = _declared(form)
+    fault = form.errors.get("sourceCode") or (answer and answer.error) or ""
+    lines, at = form.raw("sourceCode").split("\n"), re.match(r"Line (\d+)", fault)
+    return render(
+        request,
+        "check_form.html",
+        form=form,
+        template=template,
+        declared=declared,
+        answer=answer,
+        faulty=(int(at[1]), "".join(lines[int(at[1]) - 1 : int(at[1])])) if at else None,
+        starters=_STARTERS,
+        samples=sample_options(await recent_fields(app), form),
+        variables=CODE_VARIABLES,
+    )

@@ -1,0 +1,1 @@
+"""Checks: judges that need no model and no connection."""

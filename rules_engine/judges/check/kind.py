@@ -1,0 +1,134 @@
+"""Managed checks as a kind of judge. They run in a thread, in batches, and cost nothing."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ClassVar
+
+from rules_engine.batcher import Batcher
+from rules_engine.errors import Invalid
+from rules_engine.formats import clip
+from rules_engine.judges.check.managed import CHECKS, check_settings
+from rules_engine.judges.check.requests import CheckAnswer, CheckFailed, CheckRequest
+from rules_engine.judges.connection import Connection
+from rules_engine.judges.judge import BadRequest, Judge, JudgeError, JudgeReply, Usage
+from rules_engine.judges.kind import Kind
+from rules_engine.judges.provider import Provider
+from rules_engine.rules.prompt import Prompt
+from rules_engine.rules.questions import Request
+from rules_engine.rules.render import Rendering, read_variables
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.template import Template
+from rules_engine.rules.variables import Subject
+from rules_engine.rules.verdict import MIDDLE, UNSURE, NamedScore, Verdict
+from rules_engine.spans.text import clean_text
+
+
+class BatchJudge(ABC):
+    """Runs requests that come together in one trip to a thread of its own."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "check")
+        self._batches: Batcher[CheckRequest, JudgeReply | JudgeError] = Batcher(
+            lambda batch: asyncio.get_running_loop().run_in_executor(self._thread, self.run, batch)
+        )
+
+    @abstractmethod
+    def run(self, requests: list[CheckRequest]) -> list[JudgeReply | JudgeError]: ...
+
+    def body(self, request: Request) -> dict[str, Any]:
+        assert isinstance(request, CheckRequest)
+        return {"variables": dict(request.values), "params": dict(request.params)}
+
+    async def ask(self, request: Request) -> JudgeReply:
+        assert isinstance(request, CheckRequest)
+        if isinstance(result := await self._batches.submit(request), JudgeError):
+            raise result
+        return result
+
+    async def close(self) -> None:
+        self._thread.shutdown(wait=False)
+
+
+def reply_of(request: Request, scores: Sequence[NamedScore], began: float, raw: str = "") -> JudgeReply:
+    usage = Usage(request.model, round((time.perf_counter() - began) * 1000), cost_usd=0.0, priced_by="check")
+    return JudgeReply((CheckAnswer(tuple(scores)),), usage, raw)
+
+
+class _ManagedJudge(BatchJudge):
+    def run(self, requests: list[CheckRequest]) -> list[JudgeReply | JudgeError]:
+        return list(map(self._run_one, requests))
+
+    def _run_one(self, request: CheckRequest) -> JudgeReply | JudgeError:
+        began = time.perf_counter()
+        try:
+            fault = CHECKS[request.model].run(request.values, **request.params)
+        except JudgeError as error:
+            return error
+        except (Invalid, ValueError, TypeError, ArithmeticError) as error:
+            return CheckFailed(f"The check cannot read this: {clip(str(error), 300)}")
+        return reply_of(request, [NamedScore("", float(not fault), "BOOLEAN", clean_text(fault))], began)
+
+
+class CheckKind(Kind):
+    name = "check"
+    built_in = True
+    providers: ClassVar[Mapping[str, Provider]] = {"check": Provider("Managed checks")}
+
+    def prepare(self, revision: Revision, subject: Subject, model: str) -> Rendering:
+        rendering = read_variables(revision, revision.prompt, subject)
+        values, missing = rendering.values, dict(rendering.missing)
+        if "error" in values:
+            missing.pop("generation", None)
+        if "tool_calls" in values and "tools" in revision.sources and "tools" not in values:
+            missing["tools"] = "the span does not record which tools were declared"
+        request = None if missing else CheckRequest(revision.template.id, values, revision.params)
+        return Rendering(values, missing, request)
+
+    def open(self, connection: Connection, environ: Mapping[str, str]) -> Judge:
+        return _ManagedJudge()
+
+    def probe(self, model: str) -> Request:
+        raise BadRequest("a check has no connection to try")
+
+    def decide(self, answer: CheckAnswer, revision: Revision) -> Verdict:
+        """A pass is final. A failure is a finding, and so is being unsure."""
+        if not answer.scores:
+            return Verdict(MIDDLE, UNSURE, None, finding=True, unsure=True)
+        (first, *others), template = answer.scores, revision.template
+        if isinstance(first.value, str):
+            passed = first.value == template.clean_value if template.clean_value else None
+        else:
+            passed = (first.value >= MIDDLE) == template.higher_is_better if 0 <= first.value <= 1 else None
+        return Verdict(
+            first.value,
+            first.comment,
+            passed,
+            passed is False,
+            data_type=first.data_type,
+            beside=tuple(others),
+        )
+
+    async def price(
+        self, connection: Connection, environ: Mapping[str, str], model: str, tokens: int, reply_tokens: int
+    ) -> float:
+        return 0.0
+
+    def text(self, template: Template) -> str:
+        return template.source_code or template.description
+
+    def wording(self, revision: Revision) -> Prompt:
+        return revision.prompt
+
+    def meaning(self, revision: Revision) -> list[object]:
+        return [revision.template.id, revision.template.source_code, revision.params]
+
+    def check(self, revision: Revision) -> None:
+        check_settings(revision.params)
+
+    def warnings(self, revision: Revision) -> list[str]:
+        return (
+            ["A check needs no connection, and does not use this one."] if revision.rule.connection_id else []
+        )

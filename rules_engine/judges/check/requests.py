@@ -1,0 +1,39 @@
+"""What a check is given, and what it finds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rules_engine.judges.judge import BadRequest
+from rules_engine.rules.questions import Answer, Request
+from rules_engine.rules.reasons import ErrorCode
+from rules_engine.rules.verdict import NamedScore
+from rules_engine.spans.text import as_text
+
+
+@dataclass(frozen=True, slots=True)
+class CheckRequest(Request):
+    values: Mapping[str, Any]
+    params: Mapping[str, Any]
+    #: Empty for a managed check, which `model` names.
+    source_code: str = field(default="", repr=False)
+
+    @property
+    def size(self) -> int:
+        return sum(len(as_text(value)) for value in self.values.values())
+
+
+@dataclass(frozen=True, slots=True)
+class CheckAnswer(Answer):
+    #: The first is the verdict. With none, the check is unsure.
+    scores: tuple[NamedScore, ...]
+
+
+class CheckFailed(BadRequest):
+    """The check raised, or gave no result that can be stored."""
+
+    code: ErrorCode = "check_failed"
+
+
+class CheckTimedOut(CheckFailed):
+    code = "check_timeout"

@@ -1,0 +1,60 @@
+"""Cross-encoders as a keyless judge of the managed Relevance and Faithfulness questions, with no training."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar
+
+from rules_engine.errors import Invalid
+from rules_engine.judges.connection import Connection
+from rules_engine.judges.judge import Judge
+from rules_engine.judges.learned.kind import LONGEST_TEXT, EncoderJudge, LearnedKind, RowRequest, read_row
+from rules_engine.judges.provider import Provider
+from rules_engine.rules.questions import DecisionAnswer, Request
+from rules_engine.rules.render import Rendering
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.template import MANAGED_PREFIX
+from rules_engine.rules.variables import Subject
+
+_TEMPLATES = (f"{MANAGED_PREFIX}relevance-v1", f"{MANAGED_PREFIX}faithfulness-v1")
+#: A right answer in other words than its question ranks as low as a wrong one. So the ranker's no is weak
+#: evidence, and is flattened until it is unsure at the usual gate.
+_WEAKER_NO = 7.0
+
+
+class _CrossEncoderJudge(EncoderJudge):
+    def answer(self, request: RowRequest, result: float) -> DecisionAnswer:
+        odds = result / _WEAKER_NO if result < 0 and request.roles == ("query",) else result
+        cut = request.roles == ("context",) and max(map(len, request.row)) >= LONGEST_TEXT
+        return DecisionAnswer(round(1 / (1 + math.exp(-odds)), 6), reliable=not cut, truncated=cut)
+
+
+class CrossEncoderKind(LearnedKind):
+    name = "decision"
+    providers: ClassVar[Mapping[str, Provider]] = {
+        "cross-encoder": Provider(
+            "Local cross-encoders, for Relevance and Faithfulness", default_model="minilm"
+        )
+    }
+
+    def prepare(self, revision: Revision, subject: Subject, model: str) -> Rendering:
+        rendering = read_row(revision, subject, model)
+        if isinstance(rendering.request, RowRequest):
+            return replace(rendering, request=replace(rendering.request, fits=True))
+        return rendering
+
+    def open(self, connection: Connection, environ: Mapping[str, str]) -> Judge:
+        return _CrossEncoderJudge({})
+
+    def probe(self, model: str) -> Request:
+        return RowRequest(model, ("It is nine.", "What time is it?"), ("query",))
+
+    def check(self, revision: Revision) -> None:
+        if revision.template.id not in _TEMPLATES:
+            problem = "the cross-encoders answer only the managed Relevance and Faithfulness questions"
+            raise Invalid("llmConnectionId", problem, "Use another connection, or learn a judge.")
+        if revision.decision.type != "noul":
+            raise Invalid("modelParams.decision.type", "the cross-encoders answer yes or no")
+
+    def warnings(self, revision: Revision) -> list[str]:
+        return []

@@ -1,0 +1,70 @@
+"""Small encoders, which turn texts into numbers. It runs only in a model's process."""
+
+from collections.abc import Sequence
+from functools import cache, cached_property
+from typing import Any
+
+import ctranslate2
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from rules_engine.judges.local.encoder_weights import HEAD
+from rules_engine.judges.local.files import converted
+from rules_engine.judges.local.model import model_threads
+
+Matrix = NDArray[np.float64]
+
+#: Of one text, or of one pair. The rest is not read.
+MAX_TOKENS = 256
+#: Texts of about one length are run together, this many tokens at a time.
+_BATCH_TOKENS = 1024
+
+
+class Encoder:
+    def __init__(self, model: str) -> None:
+        self._folder = converted(model)
+        self._tokenizer = Tokenizer.from_file(str(self._folder / "tokenizer.json"))
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(MAX_TOKENS)
+        self._tokenizer.encode_special_tokens = True
+        self._model = ctranslate2.Encoder(
+            str(self._folder), compute_type="float32", intra_threads=model_threads()
+        )
+
+    def embeddings(self, texts: Sequence[str]) -> Matrix:
+        """A vector of length 1 for each text."""
+        found = self._run(texts, pooled=False)
+        return np.asarray(found / np.linalg.norm(found, axis=1, keepdims=True))
+
+    def logits(self, pairs: Sequence[tuple[str, str]]) -> Matrix:
+        """A cross-encoder's outputs for each pair."""
+        weight, bias = self._head
+        return np.asarray(self._run(pairs, pooled=True) @ weight.T + bias)
+
+    @cached_property
+    def _head(self) -> tuple[Matrix, Matrix]:
+        with np.load(self._folder / HEAD) as stored:
+            return stored["weight"], stored["bias"]
+
+    def _run(self, inputs: Sequence[str | tuple[str, str]], *, pooled: bool) -> Matrix:
+        encoded = [self._tokenizer.encode(*((each,) if isinstance(each, str) else each)) for each in inputs]
+        waiting = sorted(range(len(inputs)), key=lambda at: -len(encoded[at]))
+        found: dict[int, Any] = {}
+        while waiting:
+            size = _BATCH_TOKENS // len(encoded[waiting[0]])
+            batch, waiting = waiting[:size], waiting[size:]
+            types = [encoded[at].type_ids for at in batch]
+            output = self._model.forward_batch([encoded[at].ids for at in batch], token_type_ids=types)
+            rows = np.array(output.pooler_output if pooled else output.last_hidden_state)
+            found |= {
+                at: row if pooled else row[: len(encoded[at])].mean(axis=0)
+                for at, row in zip(batch, rows, strict=True)
+            }
+        return np.array([found[at] for at in range(len(inputs))], dtype=np.float64)
+
+
+@cache
+def encoder(model: str) -> Encoder:
+    """Each model is fetched and loaded when it is first needed."""
+    return Encoder(model)

@@ -1,0 +1,81 @@
+"""What a learned judge knows of a target. It runs only in a model's process.
+
+A row is the judged text, and then the texts that it is judged against. Each of those is a "query", which the
+judged text should answer, or a "context", which should support it.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rules_engine.judges.learned.encoders import Matrix, encoder
+from rules_engine.judges.local.files import EMBEDDER, ENTAILER, RANKER
+
+Row = Sequence[str]
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
+_MOST_SENTENCES = 8
+#: Of a longer context, each sentence of the reply is compared with the part that shares most words with it.
+_PASSAGE_CHARACTERS = 700
+_ENTAILMENT = 1
+
+
+class Features(NamedTuple):
+    #: By place in the row, each text's embedding.
+    embeddings: list[Matrix]
+    #: The logarithm of each text's length, and then how the judged text relates to each of the others.
+    measures: Matrix
+
+
+def features(rows: Sequence[Row], roles: Sequence[str]) -> Features:
+    columns = [list(texts) for texts in zip(*rows, strict=True)]
+    embedded = [encoder(EMBEDDER).embeddings(texts) for texts in columns]
+    measures: list[Any] = [np.log1p(list(map(len, texts))) for texts in columns]
+    for role, texts, vectors in zip(roles, columns[1:], embedded[1:], strict=True):
+        pairs = list(zip(texts, columns[0], strict=True))
+        measures += [[_overlap(a, b) for a, b in pairs], [_overlap(b, a) for a, b in pairs]]
+        measures += [(vectors * embedded[0]).sum(axis=1), LOG_ODDS[role](pairs)]
+    return Features(embedded, np.column_stack(measures))
+
+
+def answers(pairs: Sequence[tuple[str, str]]) -> Matrix:
+    """For each query and reply, the log odds that the reply answers it."""
+    return encoder(RANKER).logits(pairs)[:, 0]
+
+
+def supports(pairs: Sequence[tuple[str, str]]) -> Matrix:
+    """For each context and reply, the log odds that the reply's least supported sentence follows."""
+    claims = [_claims(reply) for _, reply in pairs]
+    each = [
+        (_passage(context, claim), claim)
+        for (context, _), own in zip(pairs, claims, strict=True)
+        for claim in own
+    ]
+    logits = encoder(ENTAILER).logits(each)
+    odds = logits[:, _ENTAILMENT] - np.logaddexp.reduce(np.delete(logits, _ENTAILMENT, axis=1), axis=1)
+    return np.asarray(np.minimum.reduceat(odds, np.cumsum([0, *map(len, claims[:-1])])))
+
+
+LOG_ODDS = {"query": answers, "context": supports}
+
+
+def _claims(reply: str) -> list[str]:
+    """The reply's sentences. Where there are many, neighbours are joined."""
+    sentences = [text for text in _SENTENCE_END.split(reply) if re.search(r"\w", text)] or [reply]
+    size = -(-len(sentences) // _MOST_SENTENCES)
+    return [" ".join(sentences[at : at + size]) for at in range(0, len(sentences), size)]
+
+
+def _passage(context: str, claim: str) -> str:
+    starts = range(0, max(len(context) - _PASSAGE_CHARACTERS // 2, 1), _PASSAGE_CHARACTERS // 2)
+    return max(
+        (context[at : at + _PASSAGE_CHARACTERS] for at in starts), key=lambda part: _overlap(part, claim)
+    )
+
+
+def _overlap(known: str, text: str) -> float:
+    """The share of the text's words that the known one has too."""
+    words, there = re.findall(r"\w+", text.lower()), set(re.findall(r"\w+", known.lower()))
+    return sum(word in there for word in words) / max(len(words), 1)

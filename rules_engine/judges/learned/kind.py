@@ -1,0 +1,161 @@
+"""The learned judge. Its connection holds its weights, and its model's name the question that it learned."""
+
+import time
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any, ClassVar
+
+import orjson
+
+from rules_engine.batcher import Batcher
+from rules_engine.errors import Invalid
+from rules_engine.judges.connection import Connection
+from rules_engine.judges.decision.kind import DecisionKind
+from rules_engine.judges.judge import BadRequest, Judge, JudgeReply, Usage
+from rules_engine.judges.local import process
+from rules_engine.judges.provider import Provider
+from rules_engine.rules.questions import DecisionAnswer, Request
+from rules_engine.rules.render import Rendering, read_variables
+from rules_engine.rules.rule import Revision
+from rules_engine.rules.variables import Subject
+from rules_engine.spans.text import as_text
+
+#: Of each text. It is far more than the encoders read of most.
+LONGEST_TEXT = 8000
+_JUDGED = ("generation", "output")
+_CONTEXTS = ("context", "documents", "system", "ground_truth", "expected_output")
+_DEADLINE_SECONDS = 300.0
+
+
+@dataclass(frozen=True, slots=True)
+class RowRequest(Request):
+    """A row for the encoders: the judged text, and then one text for each of the roles."""
+
+    row: tuple[str, ...]
+    roles: tuple[str, ...]
+    #: Whether yes means that it passes.
+    higher_is_better: bool = True
+    #: False when the rule now asks another question than the one that was learned.
+    fits: bool = True
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.row))
+
+
+def read_row(revision: Revision, subject: Subject, model: str) -> Rendering:
+    """The variables that the rule's question needs, as a row. Their sources, or their names, give the
+    roles."""
+    wording = revision.question
+    rendering = read_variables(revision, wording, subject)
+    names = [name for name in wording.variables if name not in wording.optional] or list(wording.variables)
+    if rendering.missing or not names:
+        return Rendering(rendering.values, rendering.missing or {"the question": "it has no variable"})
+
+    def is_among(name: str, sources: Sequence[str]) -> bool:
+        return name in sources or revision.sources[name].field in sources
+
+    judged = next((name for name in names if is_among(name, _JUDGED)), names[-1])
+    others = [name for name in names if name != judged]
+    request = RowRequest(
+        model,
+        tuple(as_text(rendering.values.get(name, ""))[:LONGEST_TEXT] for name in (judged, *others)),
+        tuple("context" if is_among(name, _CONTEXTS) else "query" for name in others),
+        revision.template.higher_is_better,
+        model.startswith(model_prefix(revision)),
+    )
+    return Rendering(rendering.values, {}, request)
+
+
+def model_prefix(revision: Revision) -> str:
+    """How the name of a model begins that has learned this rule's question."""
+    template, fields = revision.template, [(each.field, each.path_text) for each in revision.sources.values()]
+    asked = (
+        template.prompt,
+        template.question,
+        template.higher_is_better,
+        template.clean_value,
+        fields,
+        revision.rule.scope,
+    )
+    return f"learned-{blake2b(orjson.dumps(asked), digest_size=4).hexdigest()}-"
+
+
+class EncoderJudge(ABC):
+    """Sends the rows that come together to the encoders' process in one call."""
+
+    def __init__(self, call: Mapping[str, Any]) -> None:
+        """`call` is what each call holds beside its rows."""
+        self._call = call
+        self._batches: dict[tuple[str, ...], Batcher[RowRequest, Any]] = defaultdict(
+            lambda: Batcher(self._run, most=32)
+        )
+
+    @abstractmethod
+    def answer(self, request: RowRequest, result: Any) -> DecisionAnswer: ...
+
+    def body(self, request: Request) -> dict[str, Any]:
+        assert isinstance(request, RowRequest)
+        return dict(
+            zip(
+                ("judged", *(f"{n}: {role}" for n, role in enumerate(request.roles, 1))),
+                request.row,
+                strict=True,
+            )
+        )
+
+    async def ask(self, request: Request) -> JudgeReply:
+        if not isinstance(request, RowRequest):
+            raise BadRequest("this judge answers only the question that it was made for")
+        began, answer = time.perf_counter(), DecisionAnswer(0.5, reliable=False)
+        if request.fits:
+            answer = self.answer(request, await self._batches[request.roles].submit(request))
+        latency_ms = round((time.perf_counter() - began) * 1000)
+        return JudgeReply((answer,), Usage(request.model, latency_ms, cost_usd=0.0, priced_by="local"))
+
+    async def close(self) -> None:  # noqa: B027
+        """Does nothing: other connections share the encoders, which are unloaded when idle."""
+
+    async def _run(self, requests: list[RowRequest]) -> list[Any]:
+        body = {**self._call, "rows": [request.row for request in requests], "roles": requests[0].roles}
+        return list((await process.call(process.ENCODERS, body, _DEADLINE_SECONDS))["results"])
+
+
+class _LearnedJudge(EncoderJudge):
+    def answer(self, request: RowRequest, result: tuple[float, bool]) -> DecisionAnswer:
+        passing, familiar = result
+        return DecisionAnswer(
+            round(passing if request.higher_is_better else 1 - passing, 6), reliable=familiar
+        )
+
+
+class LearnedKind(DecisionKind):
+    name = "learned"
+    providers: ClassVar[Mapping[str, Provider]] = {"learned": Provider("Learned from a rule", offered=False)}
+    any_question = False
+
+    def prepare(self, revision: Revision, subject: Subject, model: str) -> Rendering:
+        return read_row(revision, subject, model)
+
+    def open(self, connection: Connection, environ: Mapping[str, str]) -> Judge:
+        return _LearnedJudge({"weights": connection.default_params or {}})
+
+    def probe(self, model: str) -> Request:
+        return RowRequest(model, ("Good morning!",), (), fits=False)
+
+    async def price(
+        self, connection: Connection, environ: Mapping[str, str], model: str, tokens: int, reply_tokens: int
+    ) -> float:
+        return 0.0
+
+    def check(self, revision: Revision) -> None:
+        if (revision.decision.type, revision.decision.threshold) != ("noul", 0.5):
+            raise Invalid("modelParams.decision", "this judge answers yes or no, with a threshold of 0.5")
+
+    def warnings(self, revision: Revision) -> list[str]:
+        if revision.model.startswith(model_prefix(revision)):
+            return []
+        return ["The judge has learned another question than this, so it is unsure of all. Learn again."]

@@ -1,0 +1,30 @@
+"""Pausing a rule whose code keeps timing out, before it takes a core for good."""
+
+from dataclasses import replace
+from functools import partial
+
+from rules_engine.config.editing import Editor, edit
+from rules_engine.insights.diagnostics import keeps_timing_out
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.pipeline.runtime import Notice
+from rules_engine.rules.rule import Revision
+
+
+async def pause_runaways(pipeline: Pipeline) -> None:
+    runtime = pipeline.runtime
+
+    def pause(revision: Revision, editor: Editor) -> None:
+        current, rule = editor.catalog.rules.get(revision.rule.id), revision.rule
+        if current and current.number == revision.number:
+            editor.save_rule(replace(rule, enabled=False))
+            text = f"The rule {rule.name!r} is paused, because its code keeps timing out."
+            runtime.hooks.notify(
+                editor.tx, Notice("rule.paused", text, {"ruleId": rule.id, "ruleName": rule.name})
+            )
+
+    for revision in runtime.catalogs.latest.listed:
+        watched = revision.built_in == "code" and revision.rule.enabled
+        if watched and await runtime.database.peek(
+            keeps_timing_out, revision, revision.number, runtime.clock()
+        ):
+            await edit(pipeline, partial(pause, revision))
