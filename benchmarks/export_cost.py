@@ -68,7 +68,7 @@ def grow(tx, revisions, start, stop):
         halves = [f"{n:032x}" for n in numbers[::2]]
         rows = [waiting[n % RULES] | {"target": key, "trace_id": key} for n, key in enumerate(halves)]
         tx.execute(insert(EVALUATIONS), rows)
-        outbox.add(tx, "otlp", [b"x" * 400] * len(halves), now)
+        outbox.add(tx, "otlp", [(b"x" * 400, None)] * len(halves), now)
 
 
 def add_history(tx, revisions):

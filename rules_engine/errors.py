@@ -18,6 +18,10 @@ class Invalid(SpanjudgeError):
         super().__init__(f"{field}: {text}" if field else text)
 
 
+class NotAllowed(Invalid):
+    """The key is missing or unknown, or its role does not allow this."""
+
+
 class NotFound(SpanjudgeError):
     """No such thing is stored."""
 

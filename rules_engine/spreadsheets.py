@@ -11,7 +11,10 @@ BYTE_ORDER_MARK = "\ufeff"
 
 #: Where a formula could start: at the start of a cell or, since a spreadsheet that expects semicolons or
 #: tabs ignores our quotes in the middle of its line, after one of those or a line break.
-_FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]{0,100}[=+\-@＝＋－＠])|^(?=[\x00-\x1f])")
+_FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"']{0,100}[=+\-@＝＋－＠])|^(?='*[\x00-\x1f])")
+_ESCAPE = re.compile(r"(?:^|(?<=[;\t\r\n]))'(?=[\s\"']{0,200}[=+\-@＝＋－＠])|^'(?='*[\x00-\x1f])")
+#: A table with this column was written by `csv_lines`, and its cells are read back as they were.
+ESCAPED_COLUMN = "formulasEscaped"
 
 
 def csv_lines(rows: Iterable[Sequence[Any]]) -> str:
@@ -19,6 +22,10 @@ def csv_lines(rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([_cell(value) for value in row] for row in rows)
     return text.getvalue()
+
+
+def unescaped(cell: Any) -> Any:
+    return _ESCAPE.sub("", cell) if isinstance(cell, str) else cell
 
 
 def _cell(value: Any) -> Any:

@@ -1,1 +1,24 @@
-"""The Python interface of spanjudge."""
+"""Use spanjudge from Python: `Client` talks to a server, and `evaluate` runs rules on rows with no server."""
+
+from rules_engine.errors import Conflict, Invalid, NotAllowed, NotFound, SpanjudgeError, Unavailable
+from spanjudge.client import Client
+from spanjudge.evaluation import evaluate
+from spanjudge.models import Breakdown, Label, Report, Rule, Score, Verdict, Why
+
+__all__ = [
+    "Breakdown",
+    "Client",
+    "Conflict",
+    "Invalid",
+    "Label",
+    "NotAllowed",
+    "NotFound",
+    "Report",
+    "Rule",
+    "Score",
+    "SpanjudgeError",
+    "Unavailable",
+    "Verdict",
+    "Why",
+    "evaluate",
+]

@@ -30,7 +30,8 @@ from rules_engine.api import (
 from rules_engine.api.ignored_parameters import NameIgnoredParameters
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.web import failures
-from rules_engine.web.access import Access, Guard
+from rules_engine.web.access import Access
+from rules_engine.web.guard import Guard
 from rules_engine.web.parameters import BASE, App
 
 _ROUTERS = (

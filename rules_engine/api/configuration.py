@@ -12,9 +12,11 @@ router = APIRouter(prefix="/configuration", tags=["Configuration"])
 
 
 @router.get("")
-async def export_configuration(app: App) -> dict[str, list[dict[str, Any]]]:
+async def export_configuration(
+    app: App, owner: Annotated[str, Query(description="By default, what has no owner")] = ""
+) -> dict[str, Any]:
     """Connections, templates, rules and tests, which refer to each other by name. It holds no secret."""
-    return await describing.export_configuration(app)
+    return await describing.export_configuration(app, owner or None)
 
 
 @router.post("/apply")
@@ -22,7 +24,7 @@ async def apply_configuration(
     app: App,
     document: Annotated[dict[str, Any], Body()],
     dry_run: Annotated[bool, Query(alias="dryRun")] = False,
-    prune: Annotated[bool, Query(description="Delete what the body does not list")] = False,
+    prune: Annotated[bool, Query(description="Delete what has the body's owner, and is not listed")] = False,
 ) -> Applied:
     """All or nothing. Keys are sent as values: the server never fills in a variable for a client."""
     return await applying.apply(app, document, dry_run=dry_run, prune=prune)

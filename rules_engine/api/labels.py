@@ -5,13 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi import Body as InBody
 
-from rules_engine.errors import Invalid, TooLarge
+from rules_engine.errors import Invalid, NotAllowed, TooLarge
 from rules_engine.schemas.base import Listed, Name, Page, Paged
 from rules_engine.schemas.labels import LabelOut, NewLabel, Review, ReviewQueue
 from rules_engine.trust import labelling
 from rules_engine.trust.review import next_to_review
 from rules_engine.trust.rule_setup import MAX_LABELS
-from rules_engine.web.parameters import App, SpanIdQuery, TraceIdQuery, paging
+from rules_engine.web.parameters import App, SpanIdQuery, TraceIdQuery, Who, paging
 
 router = APIRouter(tags=["Trust"])
 
@@ -45,6 +45,7 @@ async def list_labels(
 @router.delete("/labels", status_code=204)
 async def delete_labels(
     app: App,
+    caller: Who,
     rule_id: RuleIdQuery,
     trace_id: TraceIdQuery = None,
     span_id: SpanIdQuery = None,
@@ -52,6 +53,8 @@ async def delete_labels(
     every: Annotated[bool, Query(alias="all", description="Delete all of the rule's labels")] = False,
 ) -> None:
     """Deletes the label of one span, trace or session, named as in the list."""
+    if every and caller.role != "admin":
+        raise NotAllowed("all", "only an admin may delete all of a rule's labels")
     await labelling.delete_labels(app, rule_id, trace_id or "", span_id or "", session_id or "", every=every)
 
 
@@ -70,5 +73,6 @@ async def review(
     `random` is drawn from all that the rule judged, first from the periods that are short of labels: label
     it from the top, and skip none.
     `undecided` is what no judge of the chain could decide, newest first.
+    `disputed` is where feedback goes against the verdict.
     """
     return await next_to_review(app, rule_id, queue, limit, reviewer)

@@ -17,6 +17,7 @@ from rules_engine.spans.compression import MAX_BODY_BYTES
 from rules_engine.spans.otlp import response_body
 from rules_engine.spans.otlp_outline import LOGS, TRACES, Signal
 from rules_engine.web.access import NEEDS_KEY, Access
+from rules_engine.web.roles import may
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,11 @@ class _Receiver:
         metadata = {
             key: value for key, value in context.invocation_metadata() or () if isinstance(value, str)
         }
-        if not self._access.allows(metadata, telemetry=True):
+        try:
+            caller = await self._access.identify(metadata, telemetry=True)
+        except Unavailable as error:
+            return await refuse("unavailable", str(error))
+        if not (caller and may(caller.role, "POST", "/v1/traces")):
             return await refuse("unauthorized", NEEDS_KEY)
         if signal is None:
             return b""

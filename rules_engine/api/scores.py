@@ -2,22 +2,27 @@
 
 from dataclasses import replace
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, Query, Response
+from fastapi import Body as InBody
 from fastapi.responses import StreamingResponse
+from pydantic import ValidationError
 
 from rules_engine.insights import scores
 from rules_engine.insights.scores import ScoreSearch
 from rules_engine.insights.scores_csv import DOWNLOAD_HEADERS, scores_csv
 from rules_engine.schemas.base import Page, epoch
-from rules_engine.schemas.scores import NewScore, ScoreList, ScoreOrder, ScoreOut
+from rules_engine.schemas.refusals import as_invalid
+from rules_engine.schemas.rules import described_as
+from rules_engine.schemas.scores import NewScore, ScoreBatch, ScoreList, ScoreOrder, ScoreOut
 from rules_engine.web.parameters import (
     App,
     FiltersQuery,
     SpanIdQuery,
     TraceIdQuery,
     VariablesQuery,
+    Who,
     paging,
     query_filters,
 )
@@ -74,7 +79,27 @@ async def get_score(app: App, score_id: str) -> ScoreOut:
     return await scores.get_score(app, score_id)
 
 
-@router.post("/scores", status_code=201)
-async def create_score(app: App, body: NewScore) -> ScoreOut:
-    """Stores a score from elsewhere, such as a user's thumbs-up."""
-    return await scores.create_score(app, body)
+@router.post("/scores", status_code=201, responses={202: {"model": ScoreBatch}, 207: {"model": ScoreBatch}})
+async def create_score(
+    app: App,
+    caller: Who,
+    response: Response,
+    body: Annotated[Any, described_as(NewScore | list[NewScore]), InBody()],
+) -> ScoreOut | ScoreBatch:
+    """Stores feedback, such as a user's thumbs-down, or a list of it. Only an admin's replaces a score."""
+    may_replace = caller.role == "admin"
+    if isinstance(body, list):
+        batch = await scores.create_scores(app, body, may_replace=may_replace)
+        response.status_code = 207 if batch.rejected else 202
+        return batch
+    try:
+        return await scores.create_score(app, NewScore.model_validate(body), may_replace=may_replace)
+    except ValidationError as error:
+        raise as_invalid(error.errors()) from None
+
+
+@router.get("/projects")
+async def list_projects() -> dict[str, Any]:
+    """One project, which is all that a server has. Langfuse's SDK checks its keys here."""
+    named = {"id": "spanjudge", "name": "spanjudge"}
+    return {"data": [{**named, "organization": named, "metadata": {}}]}

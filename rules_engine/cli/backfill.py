@@ -9,12 +9,13 @@ from typing import Annotated, Any
 
 import typer
 
-from rules_engine.cli.choosing import FilterOption, JsonOption, find_rule, parse_filters, parse_time
+from rules_engine.cli.choosing import FilterOption, JsonOption, parse_filters, parse_time
 from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
 from rules_engine.cli.look import print_table
 from rules_engine.cli.terminal import err, say, tell
 from rules_engine.errors import Invalid, SpanjudgeError, Unavailable
 from rules_engine.formats import money, percent, plural
+from rules_engine.schemas.naming import named
 
 _RUNS = "/v2/backfills"
 _FLAGS = {
@@ -63,7 +64,7 @@ def backfill(
         if watch:
             return _watch(client, _run_id(client, watch), as_json)
         known, now = client.call("GET", "/evaluation-rules")["data"], datetime.now(UTC)
-        chosen = [find_rule(known, wanted) for wanted in rules or ()]
+        chosen = [named(known, wanted) for wanted in rules or ()]
         start, end = parse_time(since, "--since", now), parse_time(until, "--until", now) if until else now
         body = {
             "name": name or ", ".join(rule["name"] for rule in chosen)[:200],

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from rules_engine.cli.client import Client
 from rules_engine.errors import Invalid
-from rules_engine.rules.spelling import suggest
+from rules_engine.schemas.naming import named
 
 RuleArgument = Annotated[str, typer.Argument(help="A rule's name or id.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -23,21 +23,8 @@ _AGO = re.compile(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])")
 _FILTER = re.compile(r"\s*([^=!<>]+?)\s*(==|!=|=~|!~|<=|>=|=|<|>)\s*(.*)", re.DOTALL)
 
 
-def find_rule(rules: Sequence[dict[str, Any]], wanted: str) -> dict[str, Any]:
-    """Finds a rule by id, by name, or else by name in any letter case."""
-    found = [rule for rule in rules if wanted in (rule["id"], rule["name"])]
-    found = found or [rule for rule in rules if rule["name"].casefold() == wanted.casefold()]
-    if len(found) > 1:
-        ids = ", ".join(rule["id"] for rule in found[:5])
-        raise Invalid("", f"{len(found)} rules are named {wanted!r}", f"Give the id of one: {ids}.")
-    if not found:
-        remedy = suggest(wanted, [rule["name"] for rule in rules]) if rules else "The server has no rules."
-        raise Invalid("", f"There is no rule {wanted!r}", remedy)
-    return found[0]
-
-
 def rule_id_of(client: Client, wanted: str) -> str:
-    return str(find_rule(client.call("GET", "/evaluation-rules")["data"], wanted)["id"])
+    return str(named(client.call("GET", "/evaluation-rules")["data"], wanted)["id"])
 
 
 def parse_time(text: str, flag: str, now: datetime) -> datetime:

@@ -31,7 +31,9 @@ def apply(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show the difference, and change nothing.")
     ] = False,
-    prune: Annotated[bool, typer.Option("--prune", help="Delete what the file does not list.")] = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Delete what has the file's owner, and is not listed.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the changes as JSON.")] = False,
     url: UrlOption = DEFAULT_URL,
 ) -> None:
@@ -66,13 +68,16 @@ def export(
         Literal["yaml", "json"] | None,
         typer.Option("--format", help="By default yaml, or json for a .json file."),
     ] = None,
+    owner: Annotated[
+        str | None, typer.Option(help="Export what has this owner.", show_default="what has none")
+    ] = None,
     url: UrlOption = DEFAULT_URL,
 ) -> None:
     """Print the server's configuration as a file for apply. It holds no key."""
     from rules_engine.config.file.text import as_json, as_yaml
 
     with Client(url) as client:
-        document = client.call("GET", "/configuration")
+        document = client.call("GET", "/configuration", owner=owner)
     if form == "json" or (form is None and output and output.suffix.lower() == ".json"):
         text = as_json(document)
     else:

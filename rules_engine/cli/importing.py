@@ -77,7 +77,7 @@ def _send(client: Client, request: "SavedRequest", totals: Counter[str]) -> str:
         return str(error)
     headers = {"Content-Type": _MEDIA_TYPES[request.encoding]}
     for _ in range(_TRIES):
-        response = client.send("POST", f"/v1/{request.signal}", content=request.body, headers=headers)
+        response = client._send("POST", f"/v1/{request.signal}", content=request.body, headers=headers)
         if response.is_success:
             totals[str(request.signal)] += count
             return Batch([], faults).message

@@ -1,7 +1,7 @@
 """`spanjudge rules` and `spanjudge scores`: a look at a server from the terminal."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Annotated, Any, Literal
@@ -12,7 +12,6 @@ from rich.table import Column, Table
 from rules_engine.cli.choosing import (
     FilterOption,
     JsonOption,
-    find_rule,
     parse_filters,
     parse_time,
     rule_id_of,
@@ -20,6 +19,7 @@ from rules_engine.cli.choosing import (
 from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
 from rules_engine.cli.terminal import err, out, plain, say, tell
 from rules_engine.formats import clip, count, money, percent, score_value
+from rules_engine.schemas.naming import named
 
 Json = Mapping[str, Any]
 
@@ -46,7 +46,7 @@ def rules(
     with Client(url) as client:
         known = client.call("GET", "/evaluation-rules")["data"]
         connections = {row["id"]: row for row in client.call("GET", "/llm-connections")["data"]}
-        chosen = [find_rule(known, name) for name in names] if names else known
+        chosen = [named(known, name) for name in names] if names else known
         chosen = [rule for rule in chosen if enabled in (None, rule["enabled"])]
         for rule in chosen:
             stats = client.call("GET", f"/evaluation-rules/{rule['id']}/stats", start=start)
@@ -104,8 +104,8 @@ def scores(
     with Client(url) as client:
         if rule:
             query["ruleId"] = rule_id_of(client, rule)
-        first = client.call("GET", "/v2/scores", **query)
-        found, meta = list(islice(_all_scores(client, query, first), limit)), first["meta"]
+        first = client.call("GET", "/v2/scores", **query | {"limit": 1})
+        found, meta = list(islice(client.pages("/v2/scores", **query), limit)), first["meta"]
     if meta["traceFiltersTruncated"]:
         err.print("The filters were tried on the newest scores only. Narrow the period to see more.")
     if as_json:
@@ -127,15 +127,6 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[str]], nothing: 
     if not out.is_terminal:
         out.width = _UNLIMITED_WIDTH
     return out.print(table)
-
-
-def _all_scores(client: Client, query: Json, first: Json) -> Iterator[Json]:
-    """The scores of every page, each once, although new scores push others onto the next page."""
-    seen: set[str] = set()
-    for page in range(1, first["meta"]["totalPages"] + 1):
-        data = (first if page == 1 else client.call("GET", "/v2/scores", page=page, **query))["data"]
-        yield from (score for score in data if score["id"] not in seen)
-        seen.update(score["id"] for score in data)
 
 
 def _rule_row(rule: Json, connection: Json | None) -> Sequence[str]:

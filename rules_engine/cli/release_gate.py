@@ -13,7 +13,7 @@ from rules_engine.cli.terminal import say, tell
 from rules_engine.errors import Invalid
 from rules_engine.offline.criteria_run import CriteriaRun
 from rules_engine.offline.datasets.dataset import Dataset
-from rules_engine.offline.report_text import junit, report_lines
+from rules_engine.offline.report_text import case_of, junit, report_lines
 from rules_engine.offline.tests_file import read_tests
 from rules_engine.schemas.reports import Report
 from rules_engine.server.settings import load_settings
@@ -23,7 +23,12 @@ from rules_engine.suites.definition import Definition
 from rules_engine.suites.judging import ChosenJudge, choose_judge
 from rules_engine.suites.report import RowCounts, report_of
 
-_STYLES = {"passing": "bold green", "failing": "bold red", "error": "bold red", "skipped": "bold yellow"}
+STATUS_STYLES = {
+    "passing": "bold green",
+    "failing": "bold red",
+    "error": "bold red",
+    "skipped": "bold yellow",
+}
 
 
 def gate(options: GateOptions) -> int:
@@ -42,7 +47,7 @@ def gate(options: GateOptions) -> int:
         if report.coverage_warning and report.status_message != report.coverage_warning:
             tell(f"Warning: {report.name}: {report.coverage_warning}", "yellow")
     if options.junit:
-        write_report("--junit", options.junit, junit(reports, options.tests.name))
+        write_report("--junit", options.junit, junit(list(map(case_of, reports)), options.tests.name))
     statuses = {report.status for report in reports if report.run} or {"skipped"}
     if "error" in statuses:
         return 3
@@ -96,7 +101,10 @@ def _chosen_judge(
 
 def _print(reports: Sequence[Report]) -> None:
     for report in reports:
-        say(f"{report.status.upper() if report.run else 'NOT RUN'}  {report.name}", _STYLES[report.status])
+        say(
+            f"{report.status.upper() if report.run else 'NOT RUN'}  {report.name}",
+            STATUS_STYLES[report.status],
+        )
         for line in report_lines(report):
             say(f"  {line}")
         say()

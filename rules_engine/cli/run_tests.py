@@ -43,8 +43,22 @@ class GateOptions(DatasetOptions):
     ] = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class EvalOptions(DatasetOptions):
+    """Run production's rules on a dataset, with no server. Exits 0 passed, 1 failed, 2 bad input, 3 error."""
+
+    rules: Annotated[Path, Argument(help="A configuration file, as apply takes it.")]
+    baseline: Annotated[Path | None, Option(help="The same rows, as the last release answered them.")] = None
+    key: Annotated[str, Option(help="The column by which rows pair.", show_default="their position")] = ""
+    rule: Annotated[list[str] | None, Option(help="Only the chain that starts here. May be repeated.")] = None
+    min_pass_rate: Annotated[float | None, Option(min=0, max=1, help="Fail under this, such as 0.9.")] = None
+    min_coverage: Annotated[float, Option(min=0, max=1, help="The share that must get a verdict.")] = 0.9
+    markdown: Annotated[Path | None, Option(help="Also write a summary for a pull request.")] = None
+
+
 def register(app: Typer) -> None:
     app.command("test")(_command(GateOptions, "rules_engine.cli.release_gate:gate"))
+    app.command("eval")(_command(EvalOptions, "rules_engine.cli.eval_gate:gate"))
 
 
 def _command(options: type[DatasetOptions], function: str) -> Callable[..., None]:

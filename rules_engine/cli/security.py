@@ -1,7 +1,98 @@
-"""Commands."""
+"""`spanjudge keys`, `changes` and `forget`."""
+
+import json
+import time
+from typing import Annotated, Literal
 
 import typer
 
+from rules_engine.cli.choosing import JsonOption
+from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
+from rules_engine.cli.look import print_table
+from rules_engine.cli.terminal import say, tell
+from rules_engine.errors import Invalid
+from rules_engine.schemas.naming import named
+from rules_engine.schemas.security import Removed
+
+keys = typer.Typer(no_args_is_help=True, help="Create, list and end keys.")
+
 
 def register(app: typer.Typer) -> None:
-    pass
+    app.add_typer(keys, name="keys")
+    app.command()(changes)
+    app.command()(forget)
+
+
+@keys.command("create")
+def create_key(
+    name: Annotated[str, typer.Argument(help="Who or what holds it.")],
+    role: Annotated[Literal["ingest", "read", "label", "admin"], typer.Option(help="What it may do.")],
+    url: UrlOption = DEFAULT_URL,
+) -> None:
+    """Print a new key. It is never shown again."""
+    with Client(url) as client:
+        say(client.call("POST", "/keys", {"name": name, "role": role})["key"])
+
+
+@keys.command("list")
+def list_keys(as_json: JsonOption = False, url: UrlOption = DEFAULT_URL) -> None:
+    """List the keys, without their secrets."""
+    with Client(url) as client:
+        found = client.call("GET", "/keys")
+    if as_json:
+        return print(json.dumps(found, indent=2))
+    return print_table(
+        ("Name", "Role", "Id"), [(key["name"], key["role"], key["id"]) for key in found["data"]], "No keys."
+    )
+
+
+@keys.command("delete")
+def delete_key(
+    key: Annotated[str, typer.Argument(help="Its name or id.")], url: UrlOption = DEFAULT_URL
+) -> None:
+    """End a key and its logins."""
+    with Client(url) as client:
+        client.call("DELETE", f"/keys/{named(client.call('GET', '/keys')['data'], key, 'key')['id']}")
+    say("The key and its logins are ended.")
+
+
+def changes(as_json: JsonOption = False, url: UrlOption = DEFAULT_URL) -> None:
+    """List the newest changes to the configuration, and who made them."""
+    with Client(url) as client:
+        found = client.call("GET", "/changes")
+    if as_json:
+        return print(json.dumps(found, indent=2))
+    rows = [
+        (
+            each["createdAt"][:19].replace("T", " "),
+            each["author"],
+            f"{each['action']} {each['kind']} {each['name']}",
+            ", ".join(each["fields"]),
+        )
+        for each in found["data"]
+    ]
+    return print_table(("When (UTC)", "By", "Change", "Fields"), rows, "No changes.")
+
+
+def forget(
+    user: Annotated[str, typer.Option("--user", "--user-id", help="Every trace that names this user.")] = "",
+    session: Annotated[
+        str, typer.Option("--session", "--session-id", help="Every trace of this session.")
+    ] = "",
+    trace: Annotated[str, typer.Option("--trace", "--trace-id", help="One trace.")] = "",
+    as_json: JsonOption = False,
+    url: UrlOption = DEFAULT_URL,
+) -> None:
+    """Erase the text of a user, a session or a trace, for good. Scores and totals stay."""
+    if sum(map(bool, (user, session, trace))) != 1:
+        raise Invalid("", "Name whose text to erase", "Give one of --user, --session and --trace.")
+    with Client(url) as client:
+        found = client.call("POST", "/erasures", {"userId": user, "sessionId": session, "traceId": trace})
+        if found["status"] != "done":
+            tell("The server is looking through its spans. It goes on if you stop waiting.")
+        while found["status"] != "done":
+            time.sleep(0.5)
+            found = client.call("GET", f"/erasures/{found['id']}")
+    if as_json:
+        return print(json.dumps(found, indent=2))
+    return say(f"Removed {Removed(**found['removed'])}.")

@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from rules_engine.cli.choosing import JsonOption, find_rule, parse_time
+from rules_engine.cli.choosing import JsonOption, parse_time
 from rules_engine.cli.client import DEFAULT_URL, Client, UrlOption
 from rules_engine.cli.terminal import say
 from rules_engine.errors import Invalid
+from rules_engine.schemas.naming import named
 
 
 def register(app: typer.Typer) -> None:
@@ -125,6 +126,6 @@ def _describe(result: dict[str, Any]) -> None:
 def _rule_id(rules: list[dict[str, Any]], wanted: str, field: str) -> str:
     """The id of a rule that was given by id or name, with any refusal placed at `field`."""
     try:
-        return str(find_rule(rules, wanted)["id"])
+        return str(named(rules, wanted)["id"])
     except Invalid as error:
         raise Invalid(field, error.problem, error.remedy) from None

@@ -12,6 +12,7 @@ from rules_engine.judges.hosted.urls import origin
 from rules_engine.judges.judge import JudgeError
 from rules_engine.judges.kinds import PROVIDERS, connection_kind, provider_of
 from rules_engine.judges.providers import check_connection, endpoint, key_source
+from rules_engine.pipeline.budget import spending
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.questions import Declined, Unreadable
 from rules_engine.schemas.base import moment, required
@@ -32,20 +33,26 @@ _CLEARABLE = (
     "timeout_seconds",
     "input_price_per_million",
     "output_price_per_million",
+    "redact",
+    "budget_usd_per_day",
 )
 
 
 async def list_connections(pipeline: Pipeline) -> list[ConnectionOut]:
-    return [_connection_out(pipeline, stored) for stored in (await pipeline.catalog()).connections.values()]
+    return [
+        await _connection_out(pipeline, stored) for stored in (await pipeline.catalog()).connections.values()
+    ]
 
 
 async def get_connection(pipeline: Pipeline, connection_id: str) -> ConnectionOut:
-    return _connection_out(pipeline, (await pipeline.catalog()).connection(connection_id))
+    return await _connection_out(pipeline, (await pipeline.catalog()).connection(connection_id))
 
 
 async def create_connection(pipeline: Pipeline, body: NewConnection) -> ConnectionOut:
     connection = new_connection(body, str(uuid.uuid4()), pipeline.runtime.environ)
-    return _connection_out(pipeline, await edit(pipeline, lambda editor: editor.save_connection(connection)))
+    return await _connection_out(
+        pipeline, await edit(pipeline, lambda editor: editor.save_connection(connection))
+    )
 
 
 async def update_connection(pipeline: Pipeline, connection_id: str, body: ConnectionChange) -> ConnectionOut:
@@ -61,7 +68,7 @@ async def update_connection(pipeline: Pipeline, connection_id: str, body: Connec
         editor.check_rules_still_work(before)
         return saved
 
-    return _connection_out(pipeline, await edit(pipeline, update))
+    return await _connection_out(pipeline, await edit(pipeline, update))
 
 
 async def delete_connection(pipeline: Pipeline, connection_id: str) -> None:
@@ -111,10 +118,15 @@ def _changed(old: Connection, body: ConnectionChange, environ: Mapping[str, str]
     return new
 
 
-def _connection_out(pipeline: Pipeline, stored: StoredConnection) -> ConnectionOut:
+async def _connection_out(pipeline: Pipeline, stored: StoredConnection) -> ConnectionOut:
     connection = replace(stored.connection, base_url=masked(stored.connection.base_url))
     shown = {theirs: ours for theirs, ours in CONNECTION_FIELDS.items() if ours not in _SECRETS.values()}
+    spent = None
+    if connection.budget_usd_per_day:
+        spent = await pipeline.database.peek(spending, connection, pipeline.runtime.clock())
     return ConnectionOut(
+        spending=spent,
+        owner=pipeline.runtime.catalogs.latest.owners.get(connection.id),
         id=connection.id,
         kind=connection_kind(connection).name,
         custom_header_names=list(connection.custom_headers),

@@ -1,21 +1,25 @@
 """Changing templates, connections and rules. One editor's changes take effect together, or not at all."""
 
-from collections.abc import Callable, Collection
+import asyncio
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import orjson
 
+from rules_engine.config.author import author
 from rules_engine.config.validation import check_rule, template_of
 from rules_engine.errors import Conflict, Invalid
 from rules_engine.judges.connection import Connection
-from rules_engine.judges.providers import check_connection
+from rules_engine.judges.providers import check_connection, model_for
+from rules_engine.pipeline.budget import token_prices
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.plan import RULE_DELETED
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.rule import Revision, Rule, compile_rule
 from rules_engine.rules.template import Template, check_template
-from rules_engine.store import buckets, configuration, evaluations, suites, verdicts
+from rules_engine.store import buckets, budgets, configuration, evaluations, security, suites, verdicts
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.configuration import StoredConnection
 from rules_engine.store.evaluations import EvaluationQuery
@@ -26,7 +30,8 @@ _T = TypeVar("_T")
 
 async def edit(pipeline: Pipeline, change: Callable[["Editor"], _T]) -> _T:
     """Runs `change` in one transaction, off the event loop. If it raises, nothing is changed."""
-    result = await pipeline.database.write(lambda tx: change(Editor(tx, pipeline.runtime)))
+    name = author.get()
+    result = await pipeline.database.write(lambda tx: change(Editor(tx, pipeline.runtime, name)))
     await pipeline.catalog()
     return result
 
@@ -34,8 +39,9 @@ async def edit(pipeline: Pipeline, change: Callable[["Editor"], _T]) -> _T:
 class Editor:
     """Changes the configuration in a transaction. Saving creates a thing, or replaces the one with its id."""
 
-    def __init__(self, tx: Tx, runtime: Runtime) -> None:
+    def __init__(self, tx: Tx, runtime: Runtime, author: str = "spanjudge") -> None:
         configuration.begin_change(tx)
+        self.author = author
         self.tx = tx
         self.runtime = runtime
         self.now = runtime.clock()
@@ -60,6 +66,7 @@ class Editor:
         if template == old:
             return template
         configuration.put_template(self.tx, template)
+        self.note("template", template.id, template.name, old, template)
         for rule in self.catalog.users_of(template.id):
             try:
                 check_rule(rule, template, self.catalog, self.runtime.environ, old=rule)
@@ -75,11 +82,14 @@ class Editor:
         if users := self.catalog.users_of(template_id):
             raise Conflict(_still_needed("template", users), [(rule.id, rule.name) for rule in users])
         configuration.delete_template(self.tx, template_id)
+        self.note_deletion("template", template_id, self.catalog.templates[template_id].name)
         self._reread()
 
     def save_connection(self, connection: Connection) -> StoredConnection:
         """Saves a connection and resumes it. A provider has one default connection at most."""
         check_connection(connection, self.runtime.environ)
+        users = [each for each in self.catalog.rules.values() if each.judge_id == connection.id]
+        self._check_priced(connection, {each.model for each in users} or {""})
         for stored in self.catalog.connections.values():
             other = stored.connection
             rival = other.id != connection.id and other.provider == connection.provider and other.is_default
@@ -88,6 +98,12 @@ class Editor:
         self._put_connection(connection)
         if old := self.catalog.connections.get(connection.id):
             self._follow_rename(old.connection.name, connection)
+            for revision in (
+                users if old.connection.budget_usd_per_day != connection.budget_usd_per_day else ()
+            ):
+                self.runtime.queue.put(self.tx, evaluations.wake_rule(self.tx, revision.rule.id, self.now))
+        if connection.budget_usd_per_day:
+            budgets.create(self.tx, connection.id, connection.budget_usd_per_day, self.now)
         self._reread()
         return self.catalog.connections[connection.id]
 
@@ -113,8 +129,11 @@ class Editor:
 
     def delete_connection(self, connection_id: str) -> None:
         """Deletes a connection, even while rules use it: their work then waits for another."""
-        self.catalog.connection(connection_id)
+        self.note_deletion(
+            "connection", connection_id, self.catalog.connection(connection_id).connection.name
+        )
         configuration.delete_connection(self.tx, connection_id)
+        budgets.remove(self.tx, connection_id)
         self._reread()
 
     def save_rule(self, rule: Rule) -> Revision:
@@ -129,9 +148,13 @@ class Editor:
             return current
         template = template_of(rule, self.catalog)
         if old is None or rule != replace(old, enabled=False):  # Nothing stands in the way of a pause.
-            check_rule(rule, template, self.catalog, self.runtime.environ, old)
+            checked = check_rule(rule, template, self.catalog, self.runtime.environ, old)
+            if not rule.test_id and (connection := self.catalog.connection_of(checked)):
+                self._check_priced(connection, {checked.model})
         number = configuration.add_revision(self.tx, rule, template, self.now)
         buckets.create(self.tx, rule.id)
+        if not rule.test_id:
+            self.note("rule", rule.id, rule.name, old, rule)
         queue = self.runtime.queue
         if old and rule.parents != old.parents:
             self._outdate_verdicts(rule.id, {*rule.parents, *old.parents})
@@ -149,7 +172,8 @@ class Editor:
 
     def delete_rule(self, rule_id: str) -> None:
         """Deletes a rule, and skips its waiting work. Its scores stay."""
-        self.catalog.rule(rule_id)
+        if not (rule := self.catalog.rule(rule_id).rule).test_id:
+            self.note_deletion("rule", rule_id, rule.name)
         if dependents := self.catalog.chains.dependents(rule_id):
             raise Conflict(_still_needed("rule", dependents), [(rule.id, rule.name) for rule in dependents])
         self._outdate_verdicts(rule_id, self.catalog.rules[rule_id].rule.parents)
@@ -160,6 +184,36 @@ class Editor:
         )
         self._reread()
 
+    def set_owner(self, ids: Collection[str], owner: str | None) -> None:
+        security.set_owner(self.tx, ids, owner)
+        self._reread()
+
+    def note(self, kind: str, subject_id: str, name: str, old: Any, new: Any) -> None:
+        """Logs that a thing was created or changed: the names of the fields that differ, and never a
+        value.
+        """
+        was, now = (_fields_of(each) for each in (old, new))
+        changed = [field for field in {**now, **was} if was.get(field) != now.get(field)] if old else []
+        if old is None or changed:
+            self._log("update" if old else "create", kind, subject_id, name, changed)
+
+    def note_deletion(self, kind: str, subject_id: str, name: str) -> None:
+        self._log("delete", kind, subject_id, name, [])
+        security.set_owner(self.tx, [subject_id], None)
+
+    def _log(self, action: str, kind: str, subject_id: str, name: str, fields: list[str]) -> None:
+        about = {"kind": kind, "subject_id": subject_id, "name": name, "fields": " ".join(fields)}
+        security.add_change(self.tx, created_at=self.now, author=self.author, action=action, **about)
+
+    def _check_priced(self, connection: Connection, models: Collection[str]) -> None:
+        """Raises `Invalid` if the connection has a budget, and one of these models no price. Empty is
+        its own.
+        """
+        environ = self.runtime.environ
+        for model in models if connection.budget_usd_per_day else ():
+            if named := model or model_for(connection, environ):
+                asyncio.run(token_prices(connection, environ, named))  # An editor's thread has no loop.
+
     def _outdate_verdicts(self, rule_id: str, parents: Collection[str]) -> None:
         """The chains that a rule joins or leaves get their stored verdicts worked out again."""
         if above := [found for parent in parents for found in (parent, *self.catalog.chains.above(parent))]:
@@ -167,6 +221,7 @@ class Editor:
 
     def _put_connection(self, connection: Connection) -> None:
         old = self.catalog.connections.get(connection.id)
+        self.note("connection", connection.id, connection.name, old and old.connection, connection)
         configuration.put_connection(
             self.tx, self.runtime.vault, connection, old.created_at if old else self.now, self.now
         )
@@ -183,6 +238,12 @@ class Editor:
 
     def _reread(self) -> None:
         self.catalog = self.runtime.catalogs.read(self.tx)
+
+
+def _fields_of(thing: Any) -> Mapping[str, Any]:
+    if dataclasses.is_dataclass(thing):
+        return {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing)}
+    return thing or {}
 
 
 def _check_not_managed(template: Template) -> None:

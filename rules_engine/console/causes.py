@@ -68,13 +68,7 @@ async def verdicts_page(request: Request, app: App, page: Annotated[Page, paging
     form, catalog = Form.queried(request), await app.catalog()
     revision, found = catalog.rule(form.text("ruleId")), None
     with form.checking(filter_rows.places(form)):
-        if (verdict := form.text("verdict")) not in _VERDICTS:
-            raise Invalid("verdict", "is not a verdict", "Use pass, fail or undecided.")
-        filters, (start, end) = filter_rows.search_filters(form), read_period(form, app.runtime.clock())
-        search = EvaluationSearch(
-            revision.rule.id, start=start, end=end, verdict=verdict or None, filters=filters
-        )
-        found = await list_verdicts(app, search, None, page, seen=True)
+        found = await list_verdicts(app, verdict_search(app, form), None, page, seen=True)
     controls = filter_rows.controls(form, await facet_names(app, revision.rule.id))
     return render(
         request, "verdicts.html", form=form, found=found, rule=revision.rule, catalog=catalog, **controls
@@ -85,6 +79,16 @@ async def verdicts_page(request: Request, app: App, page: Annotated[Page, paging
 async def alerts_page(request: Request, app: App, page: Annotated[Page, paging(200)]) -> Response:
     alerts, catalog = await list_alerts(app, None, None, page), await app.catalog()
     return render(request, "alerts.html", alerts=alerts, catalog=catalog)
+
+
+def verdict_search(app: Pipeline, form: Form) -> EvaluationSearch:
+    """The search that the form of the verdicts' page asks for."""
+    if (verdict := form.text("verdict")) not in _VERDICTS:
+        raise Invalid("verdict", "is not a verdict", "Use pass, fail or undecided.")
+    filters, (start, end) = filter_rows.search_filters(form), read_period(form, app.runtime.clock())
+    return EvaluationSearch(
+        form.text("ruleId"), start=start, end=end, verdict=verdict or None, filters=filters
+    )
 
 
 def _period(app: Pipeline, form: Form) -> tuple[datetime | None, datetime | None]:

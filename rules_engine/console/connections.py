@@ -1,5 +1,6 @@
 """The connections: adding, editing, testing and deleting. No page ever holds a key or a header's value."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -19,6 +20,7 @@ from rules_engine.judges.kinds import KINDS, MODES, PROVIDERS
 from rules_engine.judges.providers import model_for
 from rules_engine.monitoring.connection_users import connection_users, retire_connection
 from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.rules import personal_data
 from rules_engine.schemas.base import required
 from rules_engine.schemas.connections import ConnectionChange, ConnectionOut, NewConnection
 from rules_engine.web.parameters import App
@@ -26,7 +28,7 @@ from rules_engine.web.parameters import App
 router = APIRouter(prefix="/connections")
 
 _TEXTS = ("name", "provider", "mode", "baseUrl", "apiKey", "defaultModel")
-_NUMBERS = ("timeoutSeconds", "inputPricePerMillion", "outputPricePerMillion")
+_NUMBERS = ("timeoutSeconds", "inputPricePerMillion", "outputPricePerMillion", "budgetUsdPerDay")
 
 
 @router.get("")
@@ -54,7 +56,11 @@ async def edit_connection_page(request: Request, app: App, connection_id: str) -
     old = await get_connection(app, connection_id)
     params = pretty(old.default_params) if old.default_params else ""
     return _form(
-        request, Form(old.model_dump(by_alias=True) | {"defaultParams": params}).based_on(old.updated_at), old
+        request,
+        Form(
+            old.model_dump(by_alias=True) | {"defaultParams": params} | _redaction_controls(old.redact or [])
+        ).based_on(old.updated_at),
+        old,
     )
 
 
@@ -126,6 +132,7 @@ def _form(request: Request, form: Form, old: ConnectionOut | None) -> Response:
         },
         kinds=KINDS,
         modes=MODES,
+        redacted_kinds=personal_data.KINDS,
     )
 
 
@@ -140,7 +147,14 @@ def _read(form: Form) -> dict[str, Any]:
         fields |= {"baseUrl": "", "apiKey": ""}
     if not any(fields["provider"] in kind.providers for kind in MODES.values()):
         fields["mode"] = ""
-    return fields | {"isDefault": form.checked("isDefault")}
+    patterns = [{"pattern": line} for line in form.raw("redact").split("\n") if line.strip()]
+    redact = [*(kind for kind in personal_data.KINDS if form.checked(f"redact-{kind}")), *patterns]
+    return fields | {"isDefault": form.checked("isDefault"), "redact": redact or None}
+
+
+def _redaction_controls(written: Sequence[Any]) -> dict[str, Any]:
+    patterns = "\n".join(each["pattern"] for each in written if isinstance(each, dict))
+    return {"redact": patterns} | {f"redact-{kind}": kind in written for kind in personal_data.KINDS}
 
 
 def _headers(text: str) -> dict[str, str]:

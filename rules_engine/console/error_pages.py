@@ -6,18 +6,25 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.types import Scope
 
 from rules_engine.console.pages import render
 from rules_engine.errors import SpanjudgeError
 from rules_engine.schemas.refusals import as_invalid
 from rules_engine.spans.text import clean_text
-from rules_engine.web.access import is_page
 from rules_engine.web.failures import status_of
+from rules_engine.web.guard import is_page
 
 
 def install(app: FastAPI) -> None:
+    app.state.error_page = _page  # For the guard, which stands outside the handlers.
     for kind in (SpanjudgeError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _page_or(app.exception_handlers[kind]))
+
+
+def _page(scope: Scope, status: int, message: str) -> Response:
+    heading = HTTPStatus(status).phrase.capitalize()
+    return render(Request(scope), "error.html", status, heading=heading, message=clean_text(message))
 
 
 def _page_or(reply: Any) -> Any:
@@ -25,9 +32,7 @@ def _page_or(reply: Any) -> Any:
         if not is_page(request.scope["path"]):
             response: Response = await reply(request, error)
             return response
-        status, message = _described(error)
-        heading = HTTPStatus(status).phrase.capitalize()
-        return render(request, "error.html", status, heading=heading, message=clean_text(message))
+        return _page(request.scope, *_described(error))
 
     return handle
 

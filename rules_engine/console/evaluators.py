@@ -33,6 +33,7 @@ from rules_engine.schemas.base import Page, moment
 from rules_engine.schemas.evaluations import Status
 from rules_engine.schemas.rules import RuleChange
 from rules_engine.schemas.stats import Stats
+from rules_engine.trust.trying import wordings
 from rules_engine.web.parameters import App, paging
 
 router = APIRouter()
@@ -103,6 +104,7 @@ async def configuration_tab(request: Request, app: App, rule_id: str) -> Respons
         connection=connection,
         model=revision.model or (model_for(connection, app.runtime.environ) if connection else ""),
         kind=catalog.kind_of(revision),
+        earlier=(await wordings(app, rule_id))[1:],
     )
 
 

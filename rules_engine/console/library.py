@@ -12,7 +12,9 @@ from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.prompt import parse_prompt
 from rules_engine.rules.template import Template
 from rules_engine.schemas.base import required
+from rules_engine.schemas.evals import CandidateJudge
 from rules_engine.schemas.templates import NewTemplate, TemplateChange
+from rules_engine.trust.trying import try_candidate
 from rules_engine.web.parameters import App
 
 router = APIRouter(prefix="/library")
@@ -88,6 +90,14 @@ async def post_template(request: Request, app: App, template_id: str) -> Respons
     catalog, form = await app.catalog(), await Form.posted(request)
     template, users = catalog.template(template_id), catalog.users_of(template_id)
     with form.checking():
+        if form.text("do") == "labels":
+            candidate = CandidateJudge.model_validate(
+                {name: form.text(name) for name in ("prompt", "question")}
+            )
+            trial = await try_candidate(app, form.text("ruleId"), candidate)
+            return render(
+                request, "template_form.html", form=form, template=template, users=users, trial=trial
+            )
         shown = Form(_values(template))
         form.require_current(template)
         await _confirm_wording(app, form, shown)

@@ -1,21 +1,23 @@
-"""Logging in with the API key, and out."""
+"""Logging in with a key, and out."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
+from rules_engine.config.logins import FAILURE_SECONDS, return_login_try, take_login_try
 from rules_engine.console.forms import Form
 from rules_engine.console.pages import STATIC, local_path, redirect, render
-from rules_engine.web.access import LOGIN_COOKIE, LOGIN_SECONDS, Access
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.web.access import LOGIN_COOKIE, LOGIN_SECONDS, Access, Caller
 from rules_engine.web.parameters import App
 
 router = APIRouter()
 
 
 @router.get("/login")
-async def login_page(request: Request, app: App) -> Response:
+async def login_page(request: Request) -> Response:
     access: Access = request.app.state.access
     form = Form.queried(request)
-    if not access.api_key or access.is_logged_in(request.headers, app.runtime.clock()):
+    if not access.api_key or await access.logged_in(request.headers):
         return redirect(local_path(form.text("next")))
     return render(request, "login.html", form=form, resume="", kept=[])
 
@@ -30,28 +32,41 @@ async def log_in(request: Request, app: App, resume: str = "") -> Response:
     """With `resume`, the post also holds a form that was sent after its login had ended."""
     access: Access = request.app.state.access
     form = await Form.posted(request)
-    if not access.allows({"x-api-key": form.text("key")}, telemetry=False):
-        if "key" in form:
-            form.errors["key"] = "This is not the server's key."
+    caller, status = await _checked(request, app, form) if access.api_key and "key" in form else (None, 401)
+    if access.api_key and caller is None:
         return render(
-            request, "login.html", 401, form=form, resume=resume, kept=_kept(form) if resume else []
+            request, "login.html", status, form=form, resume=resume, kept=_kept(form) if resume else []
         )
     response = (
         RedirectResponse(local_path(resume), 307) if resume else redirect(local_path(form.text("next")))
     )
-    if access.api_key:
+    if caller:
         # Behind a proxy that ends TLS, only the browser knows that the page came over HTTPS.
         secure = request.headers.get("origin", str(request.url)).startswith("https:")
-        value = access.login(app.runtime.clock())
+        value = access.login(caller)
         response.set_cookie(LOGIN_COOKIE, value, LOGIN_SECONDS, secure=secure, httponly=True, samesite="lax")
     return response
 
 
 @router.post("/logout")
-async def log_out() -> Response:
+async def log_out(request: Request) -> Response:
+    await request.app.state.access.log_out(request.headers)
     response = redirect("/login")
     response.delete_cookie(LOGIN_COOKIE, httponly=True)
     return response
+
+
+async def _checked(request: Request, app: Pipeline, form: Form) -> tuple[Caller | None, int]:
+    """Who holds the form's key or, with an error on the form, nobody and the status to answer with."""
+    if (attempt := await take_login_try(app, request.client.host if request.client else "")) is None:
+        form.errors["key"] = f"Too many logins have failed. Try again in {FAILURE_SECONDS / 60:g} minutes."
+        return None, 429
+    caller = await request.app.state.access.holder([form.text("key").encode()])
+    if caller is None or caller.role == "ingest":
+        form.errors["key"] = "This is not the server's key, or it may only send spans."
+        return None, 401
+    await return_login_try(app, attempt)
+    return caller, 200
 
 
 def _kept(form: Form) -> list[tuple[str, str]]:

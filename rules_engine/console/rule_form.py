@@ -20,9 +20,11 @@ from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.rule import Revision, Rule, compile_rule
 from rules_engine.rules.template import Template
 from rules_engine.rules.variables import CALL_DETAILS, CALL_PREFIX
+from rules_engine.schemas.evals import CandidateJudge
 from rules_engine.schemas.rules import NewRule, RuleChange
 from rules_engine.spans.conversation import CONVENTIONS, SOURCES
 from rules_engine.spans.reading import read
+from rules_engine.trust.trying import try_candidate
 from rules_engine.web.parameters import App
 
 router = APIRouter()
@@ -102,6 +104,12 @@ async def _posted(request: Request, app: Pipeline, old: Revision, form: Form) ->
         if not form.errors and action in ("preview", "ask"):
             draft = NewRule.model_validate(new | {"id": old.rule.id or None})
             tried = await _try(app, draft, form.text("sample"), ask=action == "ask")
+        elif not form.errors and action == "labels":
+            own = {name: fields[name] for name in ("modelParams", "variableMapping")}
+            candidate = CandidateJudge.model_validate(
+                own | {"connectionId": fields["llmConnectionId"], "modelParams": own["modelParams"] or {}}
+            )
+            tried = {"trial": await try_candidate(app, old.rule.id, candidate)}
         elif not form.errors and action == "save":
             if old.rule.id:
                 form.require_current(_settings(old))

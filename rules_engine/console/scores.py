@@ -40,7 +40,9 @@ async def scores_page(
     form = Form.queried(request)
     found = ScoreList(data=[], meta=page.meta(0), summary=[])
     with form.checking(filter_rows.places(form)):
-        found = await list_scores(app, replace(_search(app, form), order=order or "newest"), page, seen=True)
+        found = await list_scores(
+            app, replace(score_search(app, form), order=order or "newest"), page, seen=True
+        )
     names = await score_names(app)
     return render(
         request,
@@ -59,7 +61,7 @@ async def scores_page(
 @router.get("/scores.csv")
 async def download_scores(request: Request, app: App) -> Response:
     """Every score that the page's filters admit, however many."""
-    lines = scores_csv(app, _search(app, Form.queried(request)))
+    lines = scores_csv(app, score_search(app, Form.queried(request)))
     return StreamingResponse(lines, media_type="text/csv", headers=HEADERS | DOWNLOAD_HEADERS)
 
 
@@ -68,7 +70,7 @@ async def open_score(app: App, score_id: str) -> Response:
     return redirect(page_of(*await locate(app, score_id)))
 
 
-def _search(app: Pipeline, form: Form) -> ScoreSearch:
+def score_search(app: Pipeline, form: Form) -> ScoreSearch:
     """The search that the page's form asks for."""
     filters = filter_rows.search_filters(form)
     start, end = read_period(form, app.runtime.clock())

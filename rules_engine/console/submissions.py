@@ -11,8 +11,8 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rules_engine.config.once import once
-from rules_engine.web.access import is_page
 from rules_engine.web.failures import failure
+from rules_engine.web.guard import is_page
 
 _FORM = re.compile(r'<form [^>]*method="post"[^>]*>')
 _TOKEN = re.compile(rb"(?:^|&)once=[0-9a-f]{32}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from rules_engine.exports.receipts import Receipt
+from rules_engine.exports.settings import redacted_kinds
 from rules_engine.judges.calls import retry_delay
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import outbox
@@ -53,6 +54,7 @@ class Courier(ABC):
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._redact = redacted_kinds(runtime.environ)
 
     @abstractmethod
     def round_size(self, failures: int) -> int: ...

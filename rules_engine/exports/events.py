@@ -11,13 +11,14 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, set_span_in_context
 
+from rules_engine.rules.redaction import Redactor
 from rules_engine.rules.target import Target
+from rules_engine.spans.events import EVALUATION_EVENT
 from rules_engine.spans.twins import response_id
 from rules_engine.store import outbox, spans
 from rules_engine.store.spans import SpanIds
 from rules_engine.store.sql import Tx
 
-EVENT = "gen_ai.evaluation.result"
 LONGEST_EXPLANATION = 16_000
 
 # Made by hand, because `Resource.create` and a LoggerProvider obey the machine's OTEL_* variables.
@@ -30,8 +31,13 @@ _KEPT = (
 )
 
 
-def payload_of(score: Mapping[str, Any]) -> bytes:
+def payload_of(score: Mapping[str, Any], redact: Sequence[str]) -> bytes:
     """Copies a score for the outbox, since it may be replaced before it is sent."""
+    if redact:
+        score = {
+            **score,
+            **Redactor(redact).values({name: score[name] for name in ("comment", "string_value")}),
+        }
     comment = score["comment"]
     if len(comment) > LONGEST_EXPLANATION:
         comment = comment[: LONGEST_EXPLANATION - 1] + "…"
@@ -66,7 +72,7 @@ def _attributes(score: Mapping[str, Any], target: Target, service: str, response
         "gen_ai.conversation.id": target.session_id,
         "error.type": (score["error_class"] or "_OTHER") if failed else None,
         # For back ends that do not read the record's own field yet.
-        "event.name": EVENT,
+        "event.name": EVALUATION_EVENT,
         "spanjudge.score.id": score["id"],
         "spanjudge.score.origin": score["origin"],
         "spanjudge.score.passed": passed,
@@ -98,6 +104,6 @@ def _record(score: Mapping[str, Any], parent: SpanIds, attributes: dict[str, Any
         # Log viewers show the body as the line.
         body=f"{score['name']}: {attributes.get('gen_ai.evaluation.score.label', 'error')}",
         attributes=attributes,
-        event_name=EVENT,
+        event_name=EVALUATION_EVENT,
     )
     return ReadableLogRecord(record, _RESOURCE, _SCOPE)

@@ -76,7 +76,8 @@ class ScoreCourier(Courier):
             self._transport = HttpTransport(settings)
 
     def post(self, tx: Tx, scores: Sequence[Mapping[str, Any]]) -> None:
-        outbox.add(tx, self.destination, map(events.payload_of, scores), self._runtime.clock())
+        messages = [(events.payload_of(score, self._redact), score["trace_id"]) for score in scores]
+        outbox.add(tx, self.destination, messages, self._runtime.clock())
 
     def round_size(self, failures: int) -> int:
         """How many to send next: fewer after a failure, as some endpoints hang up on a large batch."""

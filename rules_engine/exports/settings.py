@@ -11,6 +11,7 @@ import httpx
 
 from rules_engine.errors import Invalid
 from rules_engine.judges.hosted.urls import check_url
+from rules_engine.rules.redaction import listed_kinds
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +20,8 @@ HEADERS = "SPANJUDGE_EXPORT_HEADERS"
 PROTOCOL = "SPANJUDGE_EXPORT_PROTOCOL"
 WEBHOOK_URL = "SPANJUDGE_WEBHOOK_URL"
 WEBHOOK_SECRET = "SPANJUDGE_WEBHOOK_SECRET"
+
+REDACT = "SPANJUDGE_EXPORT_REDACT"
 
 _LOGS_PATH = "/v1/logs"
 #: What both HTTP and gRPC take as a name.
@@ -66,6 +69,11 @@ def webhook_settings(environ: Mapping[str, str]) -> WebhookSettings | None:
         return None
     secret = environ.get(WEBHOOK_SECRET, "").strip()
     return WebhookSettings(url, _key(secret) if secret else b"")
+
+
+def redacted_kinds(environ: Mapping[str, str]) -> list[str]:
+    """The kinds of personal data that are taken out of exported scores and of notices."""
+    return listed_kinds(environ.get(REDACT, ""), REDACT)
 
 
 def _url(environ: Mapping[str, str], name: str, example: str, needed_by: tuple[str, ...]) -> httpx.URL | None:

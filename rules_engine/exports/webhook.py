@@ -14,6 +14,7 @@ from rules_engine.exports.receipts import Receipt, send
 from rules_engine.exports.settings import WebhookSettings
 from rules_engine.judges.hosted.http import make_client
 from rules_engine.pipeline.runtime import Notice, Runtime
+from rules_engine.rules.redaction import Redactor
 from rules_engine.spans.text import clean_text
 from rules_engine.store import outbox
 from rules_engine.store.sql import Tx
@@ -52,16 +53,19 @@ class NoticeCourier(Courier):
         self._client = make_client(1)
 
     def post(self, tx: Tx, notice: Notice) -> None:
-        now = self._runtime.clock()
+        now, text, details = self._runtime.clock(), notice.text, dict(notice.details)
+        if self._redact:
+            redactor = Redactor(self._redact)
+            text, details = redactor.text(text), redactor.value(orjson.loads(orjson.dumps(details)))
         body = {
             "type": notice.event,
             "timestamp": datetime.fromtimestamp(now, UTC),
-            "text": f"{inert(notice.text)} {html.escape(notice.link, quote=False)}".rstrip(),
-            "data": dict(notice.details),
+            "text": f"{inert(text)} {html.escape(notice.link, quote=False)}".rstrip(),
+            "data": details,
             "mrkdwn": False,
             "unfurl_links": False,
         }
-        outbox.add(tx, self.destination, [orjson.dumps(body, option=orjson.OPT_UTC_Z)], now)
+        outbox.add(tx, self.destination, [(orjson.dumps(body, option=orjson.OPT_UTC_Z), None)], now)
 
     def round_size(self, failures: int) -> int:
         return _ROUND

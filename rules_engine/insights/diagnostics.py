@@ -4,12 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from rules_engine.formats import plural
+from rules_engine.formats import money, plural
 from rules_engine.judges.check.code import TIMEOUTS_BEFORE_PAUSE
+from rules_engine.judges.connection import Connection
+from rules_engine.pipeline.budget import spending
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import DAY
 from rules_engine.rules.admission import mismatch
 from rules_engine.rules.matcher import Matcher
+from rules_engine.rules.purse import WARNING_SHARE
 from rules_engine.rules.rule import Revision, Rule
 from rules_engine.schemas.diagnostics import Diagnostic, DiagnosticKind
 from rules_engine.schemas.evaluations import Status
@@ -42,6 +45,8 @@ def _diagnose(tx: Tx, catalog: Catalog, revisions: Sequence[Revision], now: floa
     used = {revision.rule.connection_id for revision in revisions}
     troubled = (each for key, each in catalog.connections.items() if key in used)
     found = [_connection_fault(tx, each) for each in troubled if each.paused or each.status_reason]
+    for key in sorted(used & catalog.connections.keys()):
+        found += _short_of_budget(tx, catalog.connections[key].connection, now)
     for revision in revisions:
         watched = (
             calibrations.of_rule(tx, revision.rule.id)
@@ -69,7 +74,7 @@ def _diagnose(tx: Tx, catalog: Catalog, revisions: Sequence[Revision], now: floa
         if not totals.matched and (totals.seen or rule.scope == "session"):
             found += _unmatched(revision, totals, newest())
         found += _unscored(tx, revision, totals)
-        found += _capped(tx, revision, totals)
+        found += _capped(tx, revision, totals, catalog.connection_of(revision))
     return found
 
 
@@ -96,6 +101,19 @@ def _connection_fault(tx: Tx, stored: StoredConnection) -> Diagnostic:
         message=f"The connection {connection.name!r} {state}: {stored.status_reason.rstrip('.')}.",
         remedy=f"Its work waits ({plural(waiting, 'evaluation')}), and goes on once it answers.",
     )
+
+
+def _short_of_budget(tx: Tx, connection: Connection, now: float) -> Iterator[Diagnostic]:
+    budget, spent = connection.budget_usd_per_day, spending(tx, connection, now)
+    if budget and spent and spent.left_usd <= (1 - WARNING_SHARE) * budget:
+        yield Diagnostic(
+            kind="budget",
+            rule_id=None,
+            connection_id=connection.id,
+            message=f"The connection {connection.name!r} has {money(spent.left_usd)} left of its "
+            f"{money(budget)} a day.",
+            remedy="Past that, live spans are dropped. Raise the budget, or lower the sampling.",
+        )
 
 
 def _last_edit(tx: Tx, revision: Revision) -> Revision:
@@ -157,11 +175,14 @@ def _unscored(tx: Tx, revision: Revision, totals: Counts) -> Iterator[Diagnostic
         yield _about(rule, "fails", text, "Mend the cause, then retry them.")
 
 
-def _capped(tx: Tx, revision: Revision, totals: Counts) -> Iterator[Diagnostic]:
+def _capped(
+    tx: Tx, revision: Revision, totals: Counts, connection: Connection | None
+) -> Iterator[Diagnostic]:
     rule, sampled = revision.rule, totals.matched - totals.sampled_out
     if not rule.cap:
         return
     hitting = f"{rule.name!r} keeps hitting its cap of {rule.cap:,} an hour"
+    hitting += ", or its connection's budget" if connection and connection.budget_usd_per_day else ""
     if totals.capped and totals.capped >= sampled * _CAPPED_SHARE:
         remedy = "Raise the cap, or lower the sampling, which spreads the scores evenly over time."
         yield _about(rule, "capped", f"{hitting}: {totals.capped:,} went unjudged.", remedy)

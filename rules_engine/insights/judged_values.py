@@ -82,7 +82,7 @@ def target_of_score(score: Score) -> Target:
     """A posted score's ids may have any form."""
     span_id = score.target.removeprefix(score.trace_id)
     posted = Target("span" if span_id else "trace", score.trace_id, span_id)
-    return Target.of(score.target) if score.rule_id else posted
+    return Target.of(score.target) if score.rule_id or Target.of(score.target).session_id else posted
 
 
 def subjects(

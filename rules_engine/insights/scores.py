@@ -1,34 +1,42 @@
 """Listing, reading and posting scores."""
 
-import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import groupby
+from typing import Any
 
-from rules_engine.errors import Invalid, NotFound
+from pydantic import ValidationError
+
+from rules_engine.errors import Conflict, Invalid, NotFound, TooLarge
 from rules_engine.insights.judged_values import judged_values, target_of_score
 from rules_engine.insights.search import BATCH_ROWS, MAX_COUNTED, FilterSearch, in_batches, matching_targets
+from rules_engine.pipeline.feedback import store_feedback
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.filters import Filter
 from rules_engine.rules.target import Target
-from rules_engine.schemas.base import Page, moment, required
-from rules_engine.schemas.scores import FailureSummary, NewScore, ScoreList, ScoreOrder, ScoreOut
+from rules_engine.schemas.base import Page, moment
+from rules_engine.schemas.refusals import as_invalid
+from rules_engine.schemas.scores import (
+    BatchError,
+    FailureSummary,
+    NewScore,
+    ScoreBatch,
+    ScoreList,
+    ScoreOrder,
+    ScoreOut,
+)
 from rules_engine.store import evaluations, scores, spans
 from rules_engine.store.scores import Candidate, Failures, ScoreQuery
 from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
 
+MAX_POSTED = 2000
 #: Failures that another try cannot mend unless something is changed.
 _PERMANENT = ("bad_request", "no_connection", "check_failed")
 _SHOWN_COLUMNS = ScoreOut.model_fields.keys() & Score.model_fields.keys()
-#: The column of each field of a posted score that is stored as it came.
-_POSTED_COLUMNS = {
-    **{name: name for name in NewScore.model_fields if name in Score.model_fields},
-    "agrees_with_expected_output": "agrees_with_expected",
-}
 
 
 def _worst_first(score: Candidate) -> tuple[int, float]:
@@ -105,37 +113,33 @@ async def get_score(pipeline: Pipeline, score_id: str) -> ScoreOut:
     return await pipeline.database.read(read)
 
 
-async def create_score(pipeline: Pipeline, body: NewScore) -> ScoreOut:
-    """Stores a score from elsewhere. It replaces a posted score of the same id."""
-    kind = body.data_type or ("CATEGORICAL" if body.value is None and body.string_value else "NUMERIC")
-    if kind == "CATEGORICAL":
-        required(body.string_value, "stringValue", "A categorical score needs its category.")
-    elif body.value is None or (kind == "BOOLEAN" and body.value not in (0, 1)):
-        raise Invalid(
-            "value", "is missing or does not fit", "Give a number (0 or 1 for BOOLEAN), or a stringValue."
-        )
-    score_id, now = body.id or str(uuid.uuid4()), pipeline.runtime.clock()
-    row = {
-        **scores.BLANK,
-        **body.sent(_POSTED_COLUMNS),
-        "id": score_id,
-        "name": required(body.name, "name", "Give the score a name."),
-        "trace_id": required(body.trace_id, "traceId", "Give the id of the trace."),
-        "target": body.trace_id + (body.observation_id or ""),
-        "source": body.source or "API",
-        "data_type": kind,
-        "updated_at": now,
-        "counted_at": now,
-    }
+async def create_score(pipeline: Pipeline, body: NewScore, *, may_replace: bool) -> ScoreOut:
+    """Stores a score from elsewhere."""
 
     def write(tx: Tx) -> ScoreOut:
-        if (old := scores.by_id(tx, score_id)) and old.rule_id:
-            raise Invalid("id", "belongs to a rule's score", "Leave it out to have one made.")
-        scores.remove(tx, [score_id] if old else [])
-        scores.add(tx, [{**row, "created_at": old.created_at if old else now}])
-        stored = scores.by_id(tx, score_id)
+        stored = scores.by_id(tx, store_feedback(tx, body, pipeline.runtime.clock(), may_replace=may_replace))
         assert stored is not None
         return score_out(stored)
+
+    return await pipeline.database.write(write)
+
+
+async def create_scores(pipeline: Pipeline, bodies: Sequence[Any], *, may_replace: bool) -> ScoreBatch:
+    """Stores those of some scores that can be kept, and says what is wrong with the others."""
+    if len(bodies) > MAX_POSTED:
+        raise TooLarge(f"One request takes at most {MAX_POSTED:,} scores. Send them in parts.")
+
+    def write(tx: Tx) -> ScoreBatch:
+        errors = []
+        for at, body in enumerate(bodies):
+            try:
+                store_feedback(
+                    tx, NewScore.model_validate(body), pipeline.runtime.clock(), may_replace=may_replace
+                )
+            except (ValidationError, Invalid, Conflict) as error:
+                cause = as_invalid(error.errors()) if isinstance(error, ValidationError) else error
+                errors.append(BatchError(message=f"[{at}] {cause}"))
+        return ScoreBatch(accepted=len(bodies) - len(errors), rejected=len(errors), errors=errors)
 
     return await pipeline.database.write(write)
 

@@ -27,6 +27,7 @@ _STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 12 * HOUR, 24 * HOUR)
 _USUAL_POINTS = 100
 #: What a rule left out has no row, so no filter can be tried on it.
 _UNFILTERABLE = ("seen", "matched", "sampled_out", "capped")
+_DROPPED = "A cap or a budget dropped spans, so the pass rate may not stand for all traffic."
 _TOO_MANY = f"filters were tried on the newest {MAX_CANDIDATES:,} targets only. Give a shorter period."
 
 
@@ -61,7 +62,7 @@ async def rule_stats(
         end=moment(until),
         step_seconds=step,
         series=[Point(start=moment(at), **_fields(found.get(at, Counts())) | unknown) for at in starts],
-        warnings=[_TOO_MANY] if stopped_early else [],
+        warnings=[_TOO_MANY] * stopped_early + [_DROPPED] * any(each.capped for each in found.values()),
         **_fields(sum(found.values(), Counts())) | unknown,
     )
 

@@ -1,6 +1,6 @@
 """A connection: where a judge is, and how to call it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,3 +29,6 @@ class Connection:
     output_price: float | None = None
     #: How a chat provider's host is asked for decisions: "decisions" or "logprobs". Empty for the usual way.
     mode: str = ""
+    #: The kinds of personal data, and the patterns, that never reach its judge.
+    redact: Sequence[Any] | None = None
+    budget_usd_per_day: float | None = None

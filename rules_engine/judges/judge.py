@@ -1,4 +1,4 @@
-"""The protocol that every judge follows, and the three ways in which a call fails as a whole."""
+"""The protocol that every judge follows, and the ways in which a call fails as a whole."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -38,6 +38,8 @@ class JudgeError(SpanjudgeError):
     code: ErrorCode = "bad_request"
     #: What the judge wrote before it failed, for test runs.
     raw = ""
+    #: True when the host may have done the work, and charged for it.
+    maybe_billed = False
 
 
 class TryLater(JudgeError):
@@ -55,6 +57,17 @@ class ConnectionDown(JudgeError):
 
 class BadRequest(JudgeError):
     """An unknown model, parameter or path. Repeating the call cannot help."""
+
+
+class OverBudget(JudgeError):
+    """The connection's budget has no room for the call, so it was not made."""
+
+    code = "unavailable"
+
+    def __init__(self, message: str, wait_seconds: float) -> None:
+        #: Until enough has refilled.
+        self.wait_seconds = wait_seconds
+        super().__init__(message)
 
 
 class Judge(Protocol):

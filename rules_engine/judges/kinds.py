@@ -16,6 +16,7 @@ from rules_engine.judges.learned.cross_encoders import CrossEncoderKind
 from rules_engine.judges.learned.kind import LearnedKind
 from rules_engine.judges.local.kind import LocalKind
 from rules_engine.judges.provider import Provider
+from rules_engine.rules.redaction import RedactedSubject, Redactor
 from rules_engine.rules.render import Rendering
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.variables import Subject
@@ -104,4 +105,6 @@ def prepare(
     whatever must hold for all text that goes to a connection.
     """
     model = revision.model or (provider_of(connection).model(connection, environ) if connection else "")
+    if connection and connection.redact:
+        subject = RedactedSubject(subject.conversation, subject.spans, subject, Redactor(connection.redact))
     return kind_of(revision, connection).prepare(revision, subject, model)

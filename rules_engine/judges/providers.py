@@ -10,6 +10,7 @@ from rules_engine.judges.connection import Connection
 from rules_engine.judges.hosted.kind import USABLE_KEY, check_endpoint, check_headers
 from rules_engine.judges.judge import Judge
 from rules_engine.judges.kinds import connection_kind, provider_of
+from rules_engine.rules.redaction import Redactor
 
 MAX_CONCURRENCY = 1024
 MAX_TIMEOUT_SECONDS = 3600
@@ -32,6 +33,9 @@ def check_connection(connection: Connection, environ: Mapping[str, str]) -> None
         problem = "the key is too long, or holds a space, a line break or a character outside ASCII"
         raise Invalid("apiKey", problem, "Copy it again, without a prefix such as Bearer")
     check_headers(connection.custom_headers)
+    Redactor([] if connection.redact is None else connection.redact)
+    if connection.budget_usd_per_day is not None and not 0 < connection.budget_usd_per_day < 1e9:
+        raise Invalid("budgetUsdPerDay", "is not a number of dollars above 0", "Leave it out for no budget")
     check_params("defaultParams", connection.default_params)
     if not 1 <= connection.max_concurrency <= MAX_CONCURRENCY:
         raise Invalid("maxConcurrency", "this is out of range", f"Use 1 to {MAX_CONCURRENCY}")

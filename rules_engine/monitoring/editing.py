@@ -61,6 +61,7 @@ def save_test(editor: Editor, document: dict[str, Any], test_id: str | None = No
         return old
     if old is None or old.definition.connection != test.connection:
         choose_judge(test.connection, editor.catalog.connections.values(), editor.runtime.environ)
+    editor.note("test", test_id, test.name, old and old.document, orjson.loads(text))
     # The first window is the one that has just ended.
     start = now - test.delay_seconds - test.window_seconds
     if old is None:
@@ -79,7 +80,7 @@ def save_test(editor: Editor, document: dict[str, Any], test_id: str | None = No
 
 def delete_test(editor: Editor, test_id: str) -> None:
     """Deletes a test, its rules and its results. Its scores stay."""
-    get_test(editor.tx, test_id, lock=True)
+    editor.note_deletion("test", test_id, get_test(editor.tx, test_id, lock=True).name)
     suites.delete_test(editor.tx, test_id)
     delete_rules(editor, test_id)
 

@@ -2,13 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 
 from rules_engine.judges.calls import retry_delay
-from rules_engine.judges.connection import Connection
-from rules_engine.judges.judge import BadRequest, ConnectionDown, JudgeError, JudgeReply, TryLater
-from rules_engine.judges.providers import open_judge
+from rules_engine.judges.judge import (
+    BadRequest,
+    ConnectionDown,
+    Judge,
+    JudgeError,
+    JudgeReply,
+    OverBudget,
+    TryLater,
+)
 from rules_engine.rules.questions import Request
 
 LONGEST_WAIT_SECONDS = 120.0
@@ -19,14 +24,12 @@ FAILURES_BEFORE_STOP = 10
 class Asker:
     """Makes one connection's calls. They share its limit, and the waits that its judge asks for."""
 
-    def __init__(
-        self, connection: Connection, environ: Mapping[str, str], retries: int, concurrency: int | None
-    ) -> None:
+    def __init__(self, judge: Judge, retries: int, concurrency: int) -> None:
         #: Why no more calls are made. Empty until then.
         self.stop_reason = ""
-        self.concurrency = concurrency or connection.max_concurrency
+        self.concurrency = concurrency
         self._slots = asyncio.Semaphore(self.concurrency)
-        self._judge = open_judge(connection, environ)
+        self._judge = judge
         self._retries = retries
         self._stopped = asyncio.Event()
         self._wait_until = 0.0
@@ -51,7 +54,7 @@ class Asker:
         while await self._wait(due):
             try:
                 reply = await self._judge.ask(request)
-            except ConnectionDown as error:
+            except (ConnectionDown, OverBudget) as error:
                 self.stop(str(error))
             except BadRequest as error:
                 raise self._given_up(error) from None

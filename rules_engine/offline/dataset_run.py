@@ -12,7 +12,8 @@ from typing import Literal, TypeVar
 from rules_engine.judges import kinds
 from rules_engine.judges.calls import MAX_REQUEST_BYTES, ask_together, asks_again, share_calls
 from rules_engine.judges.connection import Connection
-from rules_engine.judges.judge import JudgeError
+from rules_engine.judges.judge import Judge, JudgeError
+from rules_engine.judges.providers import open_judge
 from rules_engine.offline.answer_cache import AnswerCache, CacheKey, Filing
 from rules_engine.offline.asker import Asker
 from rules_engine.rules.questions import Answer, Declined, Request, Unreadable
@@ -90,6 +91,8 @@ class DatasetRun:
     concurrency: int | None = None
     #: Whether a shared call that the judge finds bad is made again for each rule.
     splits_calls: bool = True
+    #: Gives a connection's judge. A server lends its own, which keep to its budgets.
+    opener: Callable[[Connection, Mapping[str, str]], Judge] = open_judge
     #: The rows that are done, and those of them that were answered from the cache alone.
     done: int = field(default=0, init=False)
     reused: int = field(default=0, init=False)
@@ -99,7 +102,11 @@ class DatasetRun:
     def __post_init__(self) -> None:
         connections = {rule.connection.id: rule.connection for rule in self.rules}
         self._askers = {
-            connection_id: Asker(connection, self.environ, self.retries, self.concurrency)
+            connection_id: Asker(
+                self.opener(connection, self.environ),
+                self.retries,
+                self.concurrency or connection.max_concurrency,
+            )
             for connection_id, connection in connections.items()
         }
         self._in_flight: dict[CacheKey, asyncio.Event] = {}

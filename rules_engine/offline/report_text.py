@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from rules_engine.formats import percent
+from rules_engine.schemas.evals import Baseline, EvalReport, RuleReport
 from rules_engine.schemas.reports import Report, rows_of
+from rules_engine.spans.text import clean_text
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _ELEMENTS = {"failing": "failure", "error": "error", "skipped": "skipped"}
@@ -36,24 +40,82 @@ def report_lines(report: Report) -> Iterator[str]:
             yield f"  {row.row}, {answer}: {row.excerpt}"
 
 
-def junit(reports: Sequence[Report], suite: str) -> bytes:
-    """JUnit XML, with one test case for each test."""
+class Case(NamedTuple):
+    """A test or a chain, as JUnit has it."""
+
+    name: str
+    status: str
+    message: str
+    lines: Sequence[str]
+
+
+def case_of(report: Report) -> Case:
+    lines = [*report_lines(report), *(f"Warning: {warning}" for warning in report.warnings)]
+    return Case(report.name, report.status, report.status_message, lines)
+
+
+def chain_case(report: RuleReport) -> Case:
+    lines = [report.message]
+    if baseline := report.baseline:
+        lines.append(f"Against the baseline's {percent(baseline.pass_rate)}: {_change(baseline)}.")
+        lines += [f"Broken: {', '.join(baseline.broken_rows)}"] if baseline.broken else []
+    return Case(report.name, report.status, report.message, lines + report.notes + report.failures)
+
+
+def markdown(report: EvalReport) -> bytes:
+    """A summary for a pull request."""
+    lines = [f"### spanjudge: {'passed' if report.passed else 'did not pass'}", ""]
+    lines += ["| Rule | Status | Pass rate | Judged | Against the baseline |", "|---|---|---|---|---|"]
+    for rule in report.rules:
+        change = _change(rule.baseline) if rule.baseline else ""
+        cells = (
+            _inert(rule.name),
+            rule.status,
+            percent(rule.pass_rate),
+            f"{rule.judged:,} of {rule.rows:,}",
+            change,
+        )
+        lines.append(f"| {' | '.join(cells)} |")
+    for rule in (rule for rule in report.rules if rule.status != "passing"):
+        # An indented block is plain text, whatever it holds.
+        lines += [
+            "",
+            f"**{_inert(rule.name)}**",
+            "",
+            *(f"    {' '.join(line.split())}" for line in chain_case(rule).lines),
+        ]
+    return clean_text("\n".join(lines) + "\n").encode()
+
+
+def junit(cases: Sequence[Case], suite: str) -> bytes:
     totals = {
-        attribute: str(sum(report.status == status for report in reports))
+        attribute: str(sum(case.status == status for case in cases))
         for attribute, status in (("failures", "failing"), ("errors", "error"), ("skipped", "skipped"))
-    } | {"tests": str(len(reports))}
+    } | {"tests": str(len(cases))}
     root = Element("testsuites", totals)
     parent = SubElement(root, "testsuite", totals, name=suite)
-    for report in reports:
-        case = SubElement(parent, "testcase", name=report.name, classname=suite)
-        text = "\n".join([*report_lines(report), *(f"Warning: {warning}" for warning in report.warnings)])
-        if report.status in _ELEMENTS:
-            SubElement(case, _ELEMENTS[report.status], message=report.status_message).text = text
+    for case in cases:
+        element, text = SubElement(parent, "testcase", name=case.name, classname=suite), "\n".join(case.lines)
+        if case.status in _ELEMENTS:
+            SubElement(element, _ELEMENTS[case.status], message=case.message).text = text
         else:
-            SubElement(case, "system-out").text = text
+            SubElement(element, "system-out").text = text
     indent(root)
     xml = _NOT_XML.sub("\ufffd", tostring(root, "unicode"))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{xml}\n'.encode()
+
+
+def _change(baseline: Baseline) -> str:
+    if baseline.difference is None or baseline.low is None or baseline.high is None:
+        return "no row has both verdicts"
+    interval = f"{baseline.low * 100:+.1f} to {baseline.high * 100:+.1f}"
+    rows = f"{baseline.fixed:,} fixed, {baseline.broken:,} broken"
+    return f"{baseline.difference * 100:+.1f} points ({interval}), {rows}"
+
+
+def _inert(text: str) -> str:
+    """Text that Markdown shows as it is, and that mentions nobody."""
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(text.split())).replace("@", "@\u200b")
 
 
 def _measured(report: Report, name: str) -> str:

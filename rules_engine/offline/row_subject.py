@@ -9,8 +9,10 @@ import orjson
 
 from rules_engine.offline.datasets.row import Row
 from rules_engine.rules.variables import Source, Subject
+from rules_engine.spans import inner_json
 from rules_engine.spans.conversation import Conversation
 from rules_engine.spans.text import as_text
+from rules_engine.spreadsheets import ESCAPED_COLUMN, unescaped
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,13 +23,26 @@ class RowSubject(Subject):
 
     @classmethod
     def of(cls, row: Row) -> Self:
-        return cls(Conversation(), (), Row(row.place, _sendable(row.values)))
+        values = row.values
+        if ESCAPED_COLUMN in values:
+            values = {name: unescaped(cell) for name, cell in values.items()}
+        return cls(Conversation(), (), Row(row.place, _sendable(values)))
 
     def read(self, sources: Mapping[str, Source]) -> dict[str, Any]:
-        return {name: value for name in sources if (value := self.row.value(name)) is not None}
+        found = {}
+        for name, source in sources.items():
+            own = column_of(name, source)
+            if (value := self.row.value(own if own in self.row.values else name)) is not None:
+                found[name] = inner_json.parse(value) if source.path else value
+        return found
 
     def why_missing(self, source: Source) -> str:
         return "its column is blank"
+
+
+def column_of(name: str, source: Source) -> str:
+    """The column of a variable that another rule fills from elsewhere."""
+    return f"{name} from {source.field}{source.path_text}"
 
 
 def _sendable(values: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -10,8 +10,8 @@ from functools import partial
 from rules_engine.batcher import Batcher
 from rules_engine.errors import Unavailable
 from rules_engine.judges.calls import Attempt, ask_together, retry_delay
-from rules_engine.judges.judge import ConnectionDown, JudgeError, TryLater
-from rules_engine.pipeline.cap import needs_token, take_tokens
+from rules_engine.judges.judge import ConnectionDown, JudgeError, OverBudget, TryLater
+from rules_engine.pipeline.cap import LONGEST_WAIT_SECONDS, needs_token, take_tokens
 from rules_engine.pipeline.limiters import Limiter, Limiters
 from rules_engine.pipeline.memory_budget import MemoryBudget
 from rules_engine.pipeline.outcome import Outcome
@@ -19,6 +19,7 @@ from rules_engine.pipeline.plan import Plan, due_work
 from rules_engine.pipeline.planner import Planner
 from rules_engine.pipeline.record import end_unjudged, record
 from rules_engine.pipeline.runtime import Runtime
+from rules_engine.rules.bucket import HOUR
 from rules_engine.store.evaluations import EvaluationQuery
 from rules_engine.store.jobs import Job
 from rules_engine.store.payloads import MIB
@@ -40,7 +41,7 @@ class Worker:
         self._limiters = limiters
         database = runtime.database
         self._planner = Planner(runtime)
-        self._budgets: dict[str, MemoryBudget] = defaultdict(lambda: MemoryBudget(_WAITING_BYTES))
+        self._memory: dict[str, MemoryBudget] = defaultdict(lambda: MemoryBudget(_WAITING_BYTES))
         self._faults: Counter[tuple[str, str]] = Counter()
         self._tokens: Batcher[Outcome, Outcome | None] = Batcher(
             lambda some: database.write(take_tokens, runtime, some)
@@ -71,12 +72,12 @@ class Worker:
         await self._records.idle()
 
     async def _do(self, job: Job) -> bool:
-        budget = self._budgets[job.connection_id]
+        memory = self._memory[job.connection_id]
         plan: Plan | None = await self._planner.plan(job)
         size = plan.size if plan else 0
-        if not budget.admits_at_once(size):
+        if not memory.admits_at_once(size):
             plan = None  # Its text is let go while it waits, and read again.
-        async with budget.holding(size):
+        async with memory.holding(size):
             plan = plan or await self._planner.plan(job)
             await self._record(plan.settled)
             if len(plan.calls) == 1 or self._runtime.queue.counts_jobs:
@@ -182,6 +183,8 @@ def _after(outcome: Outcome, attempt: Attempt, now: float, delay: float) -> Outc
     """What an attempt makes of an evaluation. `delay` is the least wait before a retry."""
     if isinstance(attempt, TryLater):
         return outcome.retried(now + max(delay, attempt.wait_seconds or 0.0), str(attempt))
+    if isinstance(attempt, OverBudget):
+        return _over_budget(outcome, attempt, now)
     called = outcome._replace(called=True)
     if isinstance(attempt, ConnectionDown):
         reason = f"The connection is paused: {attempt}"
@@ -189,3 +192,15 @@ def _after(outcome: Outcome, attempt: Attempt, now: float, delay: float) -> Outc
     if isinstance(attempt, JudgeError):
         return called.failed(attempt.code, str(attempt))
     return outcome.answered(*attempt, now)
+
+
+def _over_budget(outcome: Outcome, refusal: OverBudget, now: float) -> Outcome:
+    """As under a cap, live work is dropped and an escalation waits for a day. A run waits as long as it
+    takes.
+    """
+    row = outcome.evaluation
+    if row.run_id is None and (row.origin == "live" or now >= row.created_at + LONGEST_WAIT_SECONDS):
+        return outcome.skipped("capped", f"Capped: {refusal}.")
+    # The longer it has waited, the more are likely to wait with it, and they should not all wake in vain.
+    wait = min(max(refusal.wait_seconds, (now - row.created_at) / 4, 1.0), HOUR)
+    return outcome.put_off(now + wait, "awaiting_budget", f"Waiting: {refusal}.")

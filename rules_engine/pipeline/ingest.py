@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 from rules_engine.batcher import Batcher
 from rules_engine.errors import SpanjudgeError, TooLarge, Unavailable
 from rules_engine.pipeline.admit import Admissions
+from rules_engine.pipeline.feedback import store_events
 from rules_engine.pipeline.ingest_refusals import Refusals
 from rules_engine.pipeline.memory_budget import MemoryBudget
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.spans.compression import MAX_BODY_BYTES, inflate
+from rules_engine.spans.events import EVALUATION_EVENT
 from rules_engine.spans.log_record import LogRecord
 from rules_engine.spans.otlp import Batch, decode_few_spans, decode_logs, decode_pieces, decode_traces
 from rules_engine.spans.otlp_outline import TRACES, Encoding, Faults, Signal
@@ -189,6 +191,11 @@ class Ingest:
             for span in received:
                 if (ids := (span.trace_id, span.span_id)) in new:
                     fresh.setdefault(ids, span)
+            eventful = (span for span in fresh.values() if span.has_events)
+            events = (
+                (span, event) for span in eventful for event in span.events if event.name == EVALUATION_EVENT
+            )
+            store_events(tx, ((span.trace_id, span.span_id, event.attributes) for span, event in events), now)
             if fresh and catalog.first_stage:
                 admissions.offer_spans(catalog.first_stage, list(fresh.values()))
                 offered += len(fresh)
@@ -201,7 +208,10 @@ class Ingest:
     def _store_logs(self, tx: Tx, batches: Iterable[Sequence[LogRecord]]) -> None:
         now, targets = self._runtime.clock(), set()
         for records in batches:
-            spans.add_logs(tx, records, now)
+            events = [record for record in records if record.event_name == EVALUATION_EVENT]
+            store_events(tx, ((each.trace_id, each.span_id, each.attributes) for each in events), now)
+            if content := [record for record in records if record.event_name != EVALUATION_EVENT]:
+                spans.add_logs(tx, content, now)
             targets |= {record.trace_id + record.span_id for record in records}
         self._runtime.queue.put(tx, evaluations.wake_targets(tx, targets, now))
 

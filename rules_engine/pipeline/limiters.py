@@ -10,6 +10,7 @@ from rules_engine.judges.hosted.failures import LONGEST_WAIT
 from rules_engine.judges.judge import BadRequest, ConnectionDown, Judge, JudgeError, JudgeReply, TryLater
 from rules_engine.judges.kinds import connection_kind
 from rules_engine.judges.providers import model_for, open_judge
+from rules_engine.pipeline.budget import Budget
 from rules_engine.pipeline.runtime import Notice, Runtime
 from rules_engine.rules.questions import Request
 from rules_engine.store import configuration
@@ -34,6 +35,7 @@ class Limiter:
     stored: StoredConnection
     judge: Judge
     slots: asyncio.Semaphore
+    budget: Budget | None
     #: The end of a wait that the judge asked for. It is known here before the database has it.
     wait_until: float = 0.0
     #: The calls that have failed in a row, and when the first of them did.
@@ -62,8 +64,10 @@ class Limiters:
         same_limit = old and old.stored.connection.max_concurrency == connection.max_concurrency
         slots = old.slots if old and same_limit else asyncio.Semaphore(connection.max_concurrency)
         self._retired += [old] if old else []
+        dollars = connection.budget_usd_per_day
+        budget = Budget(self._runtime, connection, dollars) if dollars else None
         limiter = self._limiters[connection.id] = Limiter(
-            stored, open_judge(connection, self._runtime.environ), slots
+            stored, open_judge(connection, self._runtime.environ), slots, budget
         )
         return limiter
 
@@ -101,11 +105,13 @@ class Limiters:
         return reply
 
     async def try_out(self, limiter: Limiter, request: Request) -> JudgeReply:
-        """One call that changes nothing, whatever the state of the connection."""
+        """One call within the budget, whatever the state of the connection, which it does not change."""
         if limiter.stored.secret_lost:
             raise ConnectionDown(LOST_SECRET)
         limiter.calls += 1
         try:
+            if limiter.budget:
+                return await limiter.budget.spend(request, limiter.judge.ask)
             return await limiter.judge.ask(request)
         finally:
             limiter.calls -= 1

@@ -20,6 +20,8 @@ class Found(NamedTuple):
     value: str
 
 
+#: In JSON, the letter of an escape would seem to be part of what follows it.
+_ESCAPE = re.compile(r"\\[ntr]")
 _EMAIL_HOST = re.compile(
     r"@(?:[^\W_][\w-]{0,62}\.){1,8}(?!(?:png|jpe?g|gif|svg|webp)\b)[^\W\d_]{2,24}(?![\w-])"
 )
@@ -89,6 +91,7 @@ _URL_PASSWORD = re.compile(r"://[^\s:/@]{1,64}:([^\s/@<$]{4,128})@")
 
 def find(text: str, kinds: Collection[str]) -> list[Found]:
     """What the text holds of these kinds, in order and without overlaps."""
+    text = _ESCAPE.sub(lambda escape: " " * len(escape[0]), text) if "\\" in text else text
     numeric = bool(_MANY_DIGITS.search(text))
     wanted = (each for kind, each in _FINDERS.items() if kind in kinds and (numeric or kind not in _NUMERIC))
     return without_overlaps(found for finder in wanted for found in finder(text))

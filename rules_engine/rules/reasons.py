@@ -7,7 +7,7 @@ ErrorCode = Literal[
     "bad_request", "unreadable", "unavailable", "no_connection", "internal", "check_failed", "check_timeout"
 ]
 SkipCode = Literal[
-    "missing_value", "same_call", "too_large", "spans_gone", "rule_deleted", "capped", "cancelled"
+    "missing_value", "same_call", "too_large", "spans_gone", "rule_deleted", "capped", "cancelled", "erased"
 ]
 WaitCode = Literal[
     "queued",
@@ -17,6 +17,7 @@ WaitCode = Literal[
     "awaiting_content",
     "awaiting_documents",
     "awaiting_cap",
+    "awaiting_budget",
     "retrying",
 ]
 #: Empty for a score, and for work that has not been looked at yet.

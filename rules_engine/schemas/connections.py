@@ -1,11 +1,13 @@
 """Connections, as the API takes and gives them. A key goes in, and never comes out."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from rules_engine.rules.redaction import WrittenRedaction
 from rules_engine.schemas.base import Body, Name, NewBody, Reply
+from rules_engine.schemas.rules import described_as
 
 
 class ConnectionChange(Body):
@@ -22,12 +24,33 @@ class ConnectionChange(Body):
     timeout_seconds: float | None = None
     input_price_per_million: float | None = None
     output_price_per_million: float | None = None
+    redact: Annotated[Any, described_as(WrittenRedaction | None)] = Field(
+        None, description="What is replaced before any text goes to its judge"
+    )
+    budget_usd_per_day: float | None = None
     api_key: str | None = Field(None, repr=False, description="Empty keeps the stored key")
     custom_headers: dict[str, str] | None = Field(None, repr=False)
 
 
 class NewConnection(ConnectionChange, NewBody):
-    response_only = ("id", "status", "statusReason", "kind", "keySource", "customHeaderNames")
+    response_only = (
+        "id",
+        "status",
+        "statusReason",
+        "kind",
+        "keySource",
+        "customHeaderNames",
+        "spending",
+        "owner",
+    )
+
+
+class Spending(Reply):
+    #: Since midnight in UTC, with the calls that are under way.
+    today_usd: float
+    left_usd: float
+    #: At today's pace. Null if that is slower than the budget refills.
+    runs_out_at: datetime | None
 
 
 class ConnectionOut(Reply):
@@ -48,6 +71,11 @@ class ConnectionOut(Reply):
     timeout_seconds: float | None
     input_price_per_million: float | None
     output_price_per_million: float | None
+    redact: Any
+    budget_usd_per_day: float | None
+    #: Null without a budget.
+    spending: Spending | None = None
+    owner: str | None = None
     status: Literal["active", "paused"]
     #: Why it is paused or, while it is active, the passing fault that holds it back.
     status_reason: str

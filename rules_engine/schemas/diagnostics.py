@@ -14,6 +14,7 @@ DiagnosticKind = Literal[
     "fails",
     "capped",
     "drifted",
+    "budget",
 ]
 
 

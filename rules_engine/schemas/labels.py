@@ -8,11 +8,11 @@ from pydantic import Field
 from rules_engine.schemas.base import Id, Listed, Name, NewBody, Reply
 from rules_engine.schemas.evaluations import TargetOut
 
-ReviewQueue = Literal["random", "undecided"]
+ReviewQueue = Literal["random", "undecided", "disputed"]
 
 
 class NewLabel(NewBody):
-    response_only = ("scope", "values", "judge", "outdated")
+    response_only = ("scope", "values", "judge", "outdated", "labelledBy")
     rule_id: Name
     trace_id: Id | None = None
     span_id: Id | None = Field(None, description="For a rule that judges spans")
@@ -42,6 +42,8 @@ class LabelOut(TargetOut):
     round: int | None
     #: Whether a later round has been scored. The label then settles no verdict, and feeds no statistic.
     outdated: bool
+    #: The name of the key that gave it.
+    labelled_by: str
     #: Null while the rule has no score here, and when the label is outdated.
     judge: JudgeSaid | None
     created_at: datetime

@@ -64,6 +64,7 @@ class NewRule(RuleChange, NewBody):
         "cleanValue",
         "revision",
         "warnings",
+        "owner",
     )
     id: str | None = None
     evaluator_id: Name | None = Field(None, description="The id of a template")
@@ -90,6 +91,8 @@ class RuleOut(Reply):
     alerts: Alerts
     params: dict[str, Any] | None
     revision: int
+    #: Of the file that made it.
+    owner: str | None = None
     #: What is allowed, but probably not meant.
     warnings: list[str]
     created_at: datetime

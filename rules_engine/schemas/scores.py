@@ -21,14 +21,19 @@ class NewScore(NewBody):
         "errorType",
         "errorMessage",
         "permanent",
+        "timestamp",
+        "datasetRunId",
     )
     id: Name | None = Field(None, description="Posting the same id again replaces the score")
-    trace_id: Id
+    trace_id: Id | None = Field(None, description="Required, unless there is a sessionId")
+    session_id: str | None = Field(None, max_length=2000)
     name: Name
     observation_id: Id | None = None
-    data_type: Literal["", "NUMERIC", "BOOLEAN", "CATEGORICAL"] | None = None
+    data_type: Literal["", "NUMERIC", "BOOLEAN", "CATEGORICAL", "TEXT", "CORRECTION"] | None = None
     source: Name | None = None
-    value: float | None = None
+    value: float | bool | Annotated[str, Field(max_length=100_000)] | None = None
+    passed: bool | None = Field(None, description="Whether it is good news. By default, its direction tells")
+    metadata: Any = Field(None, description="Only its higherIsBetter is read")
     string_value: str | None = Field(None, max_length=2000)
     comment: str | None = Field(None, max_length=100_000)
     config_id: Name | None = None
@@ -103,3 +108,16 @@ class FailureSummary(Reply):
 
 class ScoreList(Paged[ScoreOut]):
     summary: list[FailureSummary]
+
+
+class BatchError(Reply):
+    message: str
+
+
+class ScoreBatch(Reply):
+    """The answer to a list of scores, as Langfuse's SDK reads it."""
+
+    message: str = "Accepted"
+    accepted: int
+    rejected: int
+    errors: list[BatchError]

@@ -28,7 +28,8 @@ from rules_engine.server.scheduler import scheduled
 from rules_engine.server.settings import Settings
 from rules_engine.server.timed_jobs import timed_jobs
 from rules_engine.store.database import is_postgres_url
-from rules_engine.web.access import Access, is_loopback
+from rules_engine.web.access import Access
+from rules_engine.web.guard import is_loopback
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +61,7 @@ async def serving(
     settings: Settings, environ: Mapping[str, str] = os.environ, clock: Callable[[], float] = time.time
 ) -> AsyncIterator[Server]:
     """Runs a server. On the way out it stops receiving, then finishes or gives back the work in hand."""
-    access = Access(settings.api_key.get_secret_value(), settings.ingest_key.get_secret_value())
-    _check(settings, access)
+    _check(settings)
     options = PipelineOptions(
         settings.span_retention_days * DAY,
         settings.score_retention_days * DAY,
@@ -75,6 +75,7 @@ async def serving(
         )
         stack.callback(pipeline.database.close)
         listener = stack.enter_context(_listen(settings.host, settings.port))
+        access = Access(pipeline, settings.api_key.get_secret_value(), settings.ingest_key.get_secret_value())
         app = create_app(pipeline, access)
         console.install(app)
         couriers = await stack.enter_async_context(exporting(pipeline.runtime))
@@ -143,8 +144,8 @@ def loop_factory(settings: Settings) -> Callable[[], asyncio.AbstractEventLoop] 
     return uvicorn.Config("", log_config=None).get_loop_factory()
 
 
-def _check(settings: Settings, access: Access) -> None:
-    if not access.api_key and not is_loopback(settings.host):
+def _check(settings: Settings) -> None:
+    if not settings.api_key.get_secret_value() and not is_loopback(settings.host):
         remedy = "Set SPANJUDGE_API_KEY, or keep to 127.0.0.1."
         raise Invalid("--host", f"without a key, {settings.host} would let anyone read your spans", remedy)
     if settings.role != "all" and not is_postgres_url(settings.database):

@@ -7,6 +7,7 @@ from rules_engine.exports import sending
 from rules_engine.exports.courier import Courier
 from rules_engine.monitoring import alerts, monitor
 from rules_engine.monitoring.runaway_code import pause_runaways
+from rules_engine.pipeline.erasure import run_erasures
 from rules_engine.pipeline.faceting import complete_facets
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.settle import settle
@@ -25,6 +26,7 @@ def timed_jobs(pipeline: Pipeline, couriers: Iterable[Courier]) -> list[TimedJob
         TimedJob("watch the clock", _TICK_SECONDS, ClockRecovery(runtime, clock).run, on_every_node=True),
         TimedJob("settle", _TICK_SECONDS, lambda: settle(runtime)),
         TimedJob("facets", _TICK_SECONDS, lambda: complete_facets(runtime)),
+        TimedJob("erase", 1.0, lambda: run_erasures(runtime)),
         TimedJob("alerts", _TICK_SECONDS, lambda: alerts.announce(runtime)),
         TimedJob("runaway code", _TICK_SECONDS, lambda: pause_runaways(pipeline)),
         TimedJob("probe", 1.0, pipeline.limiters.probe_paused),

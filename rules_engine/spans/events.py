@@ -13,6 +13,7 @@ Entry = tuple[str, Mapping[str, Any], Any]
 """An event's name, attributes and body."""
 
 _TURNS = {f"gen_ai.{role}.message": role for role in ("system", "developer", "user", "assistant", "tool")}
+EVALUATION_EVENT = "gen_ai.evaluation.result"
 _CHOICE = "gen_ai.choice"
 _WHOLE = ("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.system_instructions")
 _EARLIEST = ("gen_ai.prompt", "gen_ai.completion")

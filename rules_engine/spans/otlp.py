@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs_servi
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as trace_service
 
 from rules_engine.spans import otlp_json, protobuf_frames
-from rules_engine.spans.events import carries_content
+from rules_engine.spans.events import EVALUATION_EVENT, carries_content
 from rules_engine.spans.limits import MAX_ATTRIBUTES, MAX_ITEMS
 from rules_engine.spans.log_record import LogRecord
 from rules_engine.spans.otlp_outline import (
@@ -98,7 +98,9 @@ def decode_logs(body: bytes, encoding: Encoding, first_position: int = 0) -> Bat
         if not message.span_id:
             continue
         record = LogRecord(message, position)
-        if not carries_content(record.event_name, record.attributes):
+        if record.event_name != EVALUATION_EVENT and not carries_content(
+            record.event_name, record.attributes
+        ):
             continue
         if fault := _id_fault(record):
             faults[f"a log record with content was not kept: {fault}"] += 0

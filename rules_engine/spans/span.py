@@ -174,6 +174,10 @@ class Span:
         return self._origin.resource.attributes
 
     @property
+    def has_events(self) -> bool:
+        return bool(self._message.events)
+
+    @property
     def events(self) -> tuple[Event, ...]:
         return tuple(
             Event(clean_text(event.name), event.time_unix_nano, Attributes(event.attributes))

@@ -14,9 +14,10 @@ from rules_engine.judges.kinds import built_in_connection, kind_of
 from rules_engine.rules.chain import Chains
 from rules_engine.rules.rule import Revision, Rule
 from rules_engine.rules.template import Template
-from rules_engine.store import configuration
+from rules_engine.store import configuration, security
 from rules_engine.store.configuration import StoredConnection
 from rules_engine.store.sql import Tx
+from rules_engine.store.tables.security import KeyRow
 from rules_engine.store.vault import Vault
 from templates_library.loader import managed_templates
 
@@ -31,6 +32,10 @@ class Catalog:
     templates: Mapping[str, Template] = field(default_factory=dict)
     connections: Mapping[str, StoredConnection] = field(default_factory=dict)
     rules: Mapping[str, Revision] = field(default_factory=dict)
+    #: By the digest of the key.
+    keys: Mapping[str, KeyRow] = field(default_factory=dict, repr=False)
+    #: By the id of each connection, template, rule and test that has one.
+    owners: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def edition(self) -> str:
@@ -136,6 +141,8 @@ class CatalogCache:
             {template.id: template for template in (*built_in_templates(), *configuration.templates(tx))},
             {stored.connection.id: stored for stored in configuration.connections(tx, self._vault)},
             {revision.rule.id: revision for revision in configuration.current_revisions(tx)},
+            {key.digest: key for key in security.keys(tx)},
+            security.owners(tx),
         )
         # A write on PostgreSQL sees other nodes' commits as they come, even between these statements.
         return catalog if configuration.version(tx) == catalog.version else self.read(tx)

@@ -109,6 +109,11 @@ def of_targets(tx: Tx, targets: Iterable[str], *, lock: bool = False) -> list[Ev
     ]
 
 
+def of_traces(tx: Tx, trace_ids: Iterable[str]) -> list[Evaluation]:
+    queries = (select(EVALUATIONS).where(_E.trace_id.in_(chunk)) for chunk in chunks(trace_ids))
+    return [row for query in queries for row in fetch(tx, Evaluation, query)]
+
+
 def due(
     tx: Tx, connection_id: str, now: float, most: int, running: Set[str]
 ) -> tuple[list[Job], float | None]:

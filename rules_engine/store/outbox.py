@@ -43,10 +43,10 @@ def reset(tx: Tx, destination: Destination, now: float) -> None:
     )
 
 
-def add(tx: Tx, destination: Destination, payloads: Iterable[bytes], now: float) -> None:
-    tx.execute(
-        _INSERT, [{"destination": destination, "created_at": now, "payload": body} for body in payloads]
-    )
+def add(tx: Tx, destination: Destination, messages: Iterable[tuple[bytes, str | None]], now: float) -> None:
+    """Queues messages. Each is a payload, and the id of the trace that it tells of."""
+    shared = {"destination": destination, "created_at": now}
+    tx.execute(_INSERT, [{**shared, "payload": body, "trace_id": trace_id} for body, trace_id in messages])
 
 
 def due(tx: Tx, destination: Destination, now: float, most: int) -> list[OutboxRow]:

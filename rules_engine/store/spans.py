@@ -197,6 +197,12 @@ def last_arrived(tx: Tx, limit: int, before_id: int | None = None) -> list[Store
     )
 
 
+def arrived_after(tx: Tx, after_id: int) -> list[StoredSpan]:
+    """The next page of spans, in order of arrival."""
+    following = _STORED.where(SPANS.c.id > after_id).order_by(SPANS.c.id).limit(_PAGE_SPANS)
+    return next(in_pages(_stored(tx, following)), [])
+
+
 def by_arrival(tx: Tx, ids: range, kind: str, limit: int) -> Sequence[Any]:
     """The row id, trace, span and session of some spans, newest first. `kind` is calls, roots or spans.
 

@@ -20,7 +20,7 @@ from rules_engine.store.tables.trust import CalibrationRow
 from rules_engine.trust.costs import escalation_cost
 from rules_engine.trust.estimates import coverage_warnings
 from rules_engine.trust.periods import as_utc, covered_by, draws_of, part_covered, periods_of, uneven_labels
-from rules_engine.trust.rule_setup import RuleSetup, labelled_scores, oldest_drawable, setup_of
+from rules_engine.trust.rule_setup import RuleSetup, is_kept_back, labelled_scores, oldest_drawable, setup_of
 from rules_engine.trust.second_judge import Evidence, second_judge, second_verdicts
 
 NONE_APPLIED = "No calibration has been applied to this rule."
@@ -132,6 +132,8 @@ def _certify(
 
 def _from_labels(tx: Tx, runtime: Runtime, setup: RuleSetup) -> Evidence:
     pairs, warnings = labelled_scores(tx, setup, random=True), []
+    # A label from before the question's last change may have helped to choose the question.
+    pairs = [pair for pair in pairs if pair[0].created_at >= setup.population.since or is_kept_back(pair[0])]
     if unused := labels.total(tx, setup.population.rule_id) - len(pairs):
         warnings.append(
             f"Labels left out: {unused:,}. Only random ones count, "

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from rules_engine.config.author import author
 from rules_engine.errors import Invalid, NotFound
 from rules_engine.insights.preview import target_of
 from rules_engine.pipeline.pipeline import Pipeline
@@ -25,7 +26,7 @@ _SESSION_SPANS = 200
 async def create_labels(pipeline: Pipeline, new: Sequence[NewLabel]) -> Listed[LabelOut]:
     """Stores all of the labels or, if one cannot be kept, none."""
     targets = await pipeline.database.read(_find_targets, pipeline.runtime, new)
-    await pipeline.database.write(_save, pipeline.runtime, new, targets)
+    await pipeline.database.write(_save, pipeline.runtime, new, targets, author.get())
 
     def read(tx: Tx) -> Listed[LabelOut]:
         found = labels.of_targets(tx, {target.key for target in targets})
@@ -97,7 +98,7 @@ def _find_targets(tx: Tx, runtime: Runtime, new: Sequence[NewLabel]) -> list[Tar
     return targets
 
 
-def _save(tx: Tx, runtime: Runtime, new: Sequence[NewLabel], targets: Sequence[Target]) -> None:
+def _save(tx: Tx, runtime: Runtime, new: Sequence[NewLabel], targets: Sequence[Target], by: str) -> None:
     """Stores each label in place of its target's earlier one, unless that one is about a later round.
 
     The answer of a draw is replaced only by another, and goes when its round does.
@@ -117,7 +118,13 @@ def _save(tx: Tx, runtime: Runtime, new: Sequence[NewLabel], targets: Sequence[T
             row = {"rule_id": rule_id, "target": target.key, "trace_id": target.trace_id, "round": round}
             answer = label.passed if label.random_passed is None else label.random_passed
             drawn = {"random_passed": answer} if label.random else {}
-            by_random[label.random][target.key] = {**row, **drawn, "passed": label.passed, "created_at": now}
+            by_random[label.random][target.key] = {
+                **row,
+                **drawn,
+                "passed": label.passed,
+                "created_at": now,
+                "labelled_by": by,
+            }
         for key in stored - standing:
             labels.remove(tx, rule_id, key)
         for random in (True, False):
@@ -165,7 +172,10 @@ def _labels_out(tx: Tx, found: Sequence[Label]) -> list[LabelOut]:
         score = scores[label.rule_id].get(label.target)
         fields = {
             **target_fields(Target.of(label.target, label.trace_id)),
-            **{name: getattr(label, name) for name in ("rule_id", "passed", "random_passed", "round")},
+            **{
+                name: getattr(label, name)
+                for name in ("rule_id", "passed", "random_passed", "round", "labelled_by")
+            },
             "outdated": label.target not in standing[label.rule_id],
             "random": label.random_passed is not None,
             "judge": score and JudgeSaid.model_validate(score, from_attributes=True),

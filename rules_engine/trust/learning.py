@@ -169,6 +169,7 @@ def _apply(editor: Editor, setup: RuleSetup, weights: Mapping[str, str], result:
         model_params={"model": model, "decision": {"type": "noul", "confidence": result.confidence}},
     )
     editor.save_rule(learned)
+    editor.set_owner([connection.id, learned.id], editor.catalog.owners.get(original.id))
     editor.save_rule(
         replace(original, parent_ids=(learned.id,), filters=None, sampling_rate=1.0, alerts=None)
     )

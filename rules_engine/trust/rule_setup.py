@@ -13,6 +13,7 @@ from rules_engine.judges.kinds import kind_of, likely_kind, provider_of
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.rule import Revision, revision_at
+from rules_engine.rules.sampling import draw
 from rules_engine.rules.verdict import MIDDLE
 from rules_engine.store import configuration, judged, labels
 from rules_engine.store.catalog import Catalog
@@ -40,6 +41,8 @@ class RuleSetup:
     recent: Sequence[Score]
     #: When a rule that this one depends on last changed what it sends on. 0 if none has.
     upstream_changed_at: float
+    #: The model that calls now ask for.
+    asked_model: str
 
     def revision_at(self, time: float) -> Revision:
         """The revision that stood at that time, or else the first."""
@@ -122,7 +125,7 @@ def setup_of(tx: Tx, runtime: Runtime, rule_id: str, edited: Catalog | None = No
     upstream = _upstream_changed_at(tx, catalog, revision)
     numbers, model = frozenset(past.number for past in same), recent[0].model if recent else asked
     population = Population(rule_id, numbers, model, max(min(past.started_at for past in same), upstream))
-    return RuleSetup(revision, kind, digest, population, history, recent, upstream)
+    return RuleSetup(revision, kind, digest, population, history, recent, upstream, asked)
 
 
 def labelled_scores(
@@ -134,6 +137,11 @@ def labelled_scores(
     scores = judged.of_targets(tx, rule_id, [label.target for label in found])
     pairs = ((label, scores.get(label.target)) for label in found)
     return [(label, score) for label, score in pairs if score and setup.population.holds(score)]
+
+
+def is_kept_back(label: Label) -> bool:
+    """Half of the random labels are never used to try a candidate, since labels that chose one flatter it."""
+    return label.random_passed is not None and draw(label.target, "kept back") < 0.5
 
 
 def oldest_drawable(runtime: Runtime) -> float:

@@ -8,13 +8,13 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from rules_engine.errors import Conflict, Invalid, NotFound, SpanjudgeError, TooLarge, Unavailable
+from rules_engine.errors import Conflict, Invalid, NotAllowed, NotFound, SpanjudgeError, TooLarge, Unavailable
 from rules_engine.schemas.base import Reply
 from rules_engine.schemas.refusals import as_invalid
 from rules_engine.spans.text import clean_text
 
 RETRY_AFTER = {"Retry-After": "1"}
-_STATUSES = {Invalid: 400, NotFound: 404, Conflict: 409, TooLarge: 413, Unavailable: 503}
+_STATUSES = {NotAllowed: 403, Invalid: 400, NotFound: 404, Conflict: 409, TooLarge: 413, Unavailable: 503}
 
 
 class Problem(Reply):

@@ -9,6 +9,7 @@ from rules_engine.errors import Invalid
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.filters import Filter, parse_filters
 from rules_engine.schemas.base import Id, Page, cleaned_json
+from rules_engine.web.access import Caller
 
 BASE = "/api/public"
 
@@ -29,6 +30,11 @@ async def _pipeline(request: Request) -> Pipeline:
     return pipeline
 
 
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.scope["caller"]
+    return caller
+
+
 async def _under_oodles_path(request: Request) -> bool:
     return bool(request.scope.get("raw_path", b"").startswith(b"/v1/api/instance/"))
 
@@ -36,6 +42,7 @@ async def _under_oodles_path(request: Request) -> bool:
 #: Whether the request came under Oodle's base path, as those of its Terraform provider do.
 ViaOodle = Annotated[bool, Depends(_under_oodles_path)]
 App = Annotated[Pipeline, Depends(_pipeline)]
+Who = Annotated[Caller, Depends(_caller)]
 TraceIdQuery = Annotated[Id | None, Query(alias="traceId")]
 SpanIdQuery = Annotated[Id | None, Query(alias="spanId")]
 VariablesQuery = Annotated[bool, Query(description="Add the start of each text that the judge saw")]

@@ -1,8 +1,11 @@
+import hashlib
+import hmac
+
 import httpx
 import pytest
 
 from rules_engine.console.pages import local_path
-from rules_engine.web.access import LOGIN_COOKIE, LOGIN_SECONDS, Access
+from rules_engine.web.access import LOGIN_COOKIE, LOGIN_SECONDS, Access, Caller
 
 KEY = "the-servers-key"
 
@@ -55,16 +58,42 @@ def test_a_login_expires(server, browser):
     assert browser.get("/library").status_code == 303
 
 
-def test_a_cookie_holds_only_for_its_key_and_its_expiry():
-    access = Access(KEY)
-    expires, signature = access.login(0).split(".")
+def test_a_cookie_holds_only_for_its_key_and_its_expiry(server):
+    access, admin = Access(server.pipeline, KEY), Caller("", "admin")
+    signed, signature = access.login(admin).split(".")
 
     def holds(value):
-        return access.is_logged_in({"cookie": f"a=b; {LOGIN_COOKIE}={value}"}, 1)
+        return server.run(access.logged_in({"cookie": f"a=b; {LOGIN_COOKIE}={value}"}))
 
-    assert holds(f"{expires}.{signature}")
-    for value in (f"{expires}0.{signature}", Access("another").login(0), expires, "", "²." + "é" * 64):
+    assert holds(f"{signed}.{signature}")
+    another = Access(server.pipeline, "another").login(admin)
+    for value in (f"1{signed}.{signature}", another, signed, "", "²." + "é" * 64):
         assert not holds(value)
+
+
+def test_a_login_from_the_first_release_still_holds(server, browser):
+    expires, key = (
+        str(int(server.clock()) + 60),
+        hashlib.pbkdf2_hmac("sha256", KEY.encode(), b"spanjudge login", 200_000),
+    )
+    browser.cookies[LOGIN_COOKIE] = f"{expires}.{hmac.new(key, expires.encode(), 'sha256').hexdigest()}"
+    assert browser.get("/keys").status_code == 200
+
+
+def test_logging_out_ends_a_copied_cookie_and_no_other_login(server, browser):
+    first, second = (browser.post("/login", data={"key": KEY}).cookies[LOGIN_COOKIE] for _ in range(2))
+    browser.post("/logout")
+    for cookie, status in ((first, 200), (second, 303)):
+        assert httpx.get(f"{server.url}/library", cookies={LOGIN_COOKIE: cookie}).status_code == status
+
+
+def test_failed_logins_are_throttled(server, browser):
+    for _ in range(12):
+        assert browser.post("/login", data={"key": KEY}).status_code == 303
+    statuses = [browser.post("/login", data={"key": key}).status_code for key in [*"abcdefghijk", KEY]]
+    assert statuses == [401] * 10 + [429] * 2
+    server.clock.ahead = 301
+    assert browser.post("/login", data={"key": KEY}).status_code == 303
 
 
 def test_over_https_the_cookie_is_secure(server, browser):

@@ -10,7 +10,7 @@ from typing import Any
 from rules_engine.config.connections import changes_host, new_connection
 from rules_engine.config.editing import Editor, edit
 from rules_engine.config.file.describing import difference, snapshot
-from rules_engine.config.file.entries import Entry, Section, at, check_shape
+from rules_engine.config.file.entries import SECTIONS, Entry, Section, at, check_shape, owner_of
 from rules_engine.config.file.loading import load_file
 from rules_engine.config.rules import new_rule
 from rules_engine.config.templates import check_code, new_template
@@ -82,11 +82,20 @@ class _Application:
         self._environ = editor.runtime.environ
         self._prune = prune
         self._before = before = snapshot(editor.tx, editor.catalog)
-        self._connections = Section("connections", document, before.names("connections"), prune)
-        self._templates = Section("templates", document, before.names("templates"), prune, before.managed)
-        self._rules = Section("rules", document, before.names("rules"), prune)
-        self._tests = Section("tests", document, before.names("tests"), prune)
+        self._owner, owners = owner_of(document), editor.catalog.owners
+        self._connections, self._templates, self._rules, self._tests = self._sections = [
+            Section(
+                key,
+                document,
+                before.names(key),
+                owners,
+                prune,
+                before.managed if key == "templates" else None,
+            )
+            for key in SECTIONS
+        ]
         self._warnings: list[str] = []
+        self._in_file = {entry.id for entry in self._rules.entries}
 
     def run(self, dry_run: bool) -> Applied:
         catalog = self._editor.catalog
@@ -96,12 +105,14 @@ class _Application:
         if self._prune:
             self._delete_others()
         self._save_tests()
+        self._editor.set_owner([entry.id for part in self._sections for entry in part.entries], self._owner)
         with at("connections"):
             self._editor.check_rules_still_work(catalog)
-        changes = difference(self._before, snapshot(self._editor.tx, self._editor.catalog))
-        sections = (self._connections, self._templates, self._rules, self._tests)
+        changes = difference(self._before, snapshot(self._editor.tx, self._editor.catalog), self._owner)
         changed = {(change.kind, change.id) for change in changes}
-        unchanged = sum((part.noun, entry.id) not in changed for part in sections for entry in part.entries)
+        unchanged = sum(
+            (part.noun, entry.id) not in changed for part in self._sections for entry in part.entries
+        )
         for change in changes:
             if dry_run and change.action == "create":
                 change.id = None
@@ -226,6 +237,11 @@ class _Application:
         for template_id in self._templates.others:
             editor.delete_template(template_id)
         for connection_id in self._connections.others:
+            for rule in (each.rule for each in editor.catalog.listed if each.judge_id == connection_id):
+                if editor.catalog.owners.get(rule.id) != self._owner and rule.id not in self._in_file:
+                    name = self._connections.others[connection_id]
+                    problem = f"pruning would delete {name!r}, which another file's rule {rule.name!r} uses"
+                    raise Invalid("connections", problem, "Keep it in the file until that rule has moved.")
             editor.delete_connection(connection_id)
 
     def _save_tests(self) -> None:
@@ -233,6 +249,9 @@ class _Application:
         for entry in self._tests.entries:
             with at(entry.place):
                 document = _TestDocument.model_validate({"test": entry.fields}).test
+                named = document.get("connection")
+                if sum(each.connection.name == named for each in editor.catalog.connections.values()) > 1:
+                    document["connection"] = self._connections.resolve(str(named), "connection")
                 if document != self._before.sections["tests"].get(entry.id):
                     editor.now += _MOMENT
                     save_test(editor, document, entry.id)

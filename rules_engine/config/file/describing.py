@@ -12,12 +12,14 @@ from rules_engine.config.connections import CONNECTION_FIELDS
 from rules_engine.config.file.environment import optional
 from rules_engine.config.rules import RULE_FIELDS, blank_rule
 from rules_engine.config.templates import TEMPLATE_FIELDS
+from rules_engine.errors import NotFound
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.hosted.url_secrets import masked, replace_secrets
 from rules_engine.monitoring.editing import list_tests
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.filters import parse_filters
 from rules_engine.rules.rule import Revision
+from rules_engine.rules.spelling import suggest
 from rules_engine.rules.template import Template
 from rules_engine.schemas.configuration import EntryChange, FieldChange
 from rules_engine.store.catalog import Catalog
@@ -38,16 +40,20 @@ class Snapshot:
     sections: Mapping[str, Mapping[str, Fields]]
     #: The names of the managed templates, by id.
     managed: Mapping[str, str]
+    owners: Mapping[str, str]
 
     def names(self, section: str) -> dict[str, str]:
         return {key: str(fields["name"]).strip() for key, fields in self.sections[section].items()}
 
 
-async def export_configuration(pipeline: Pipeline) -> dict[str, list[Fields]]:
-    """The server's configuration as a file that holds no secret."""
-    return await pipeline.database.read(
-        lambda tx: _exported(snapshot(tx, pipeline.runtime.catalogs.load(tx)))
-    )
+async def export_configuration(pipeline: Pipeline, owner: str | None = None) -> dict[str, Any]:
+    """What has this owner, or what has none, as a file that holds no secret."""
+    current = await pipeline.database.read(lambda tx: snapshot(tx, pipeline.runtime.catalogs.load(tx)))
+    if owner and owner not in (known := set(current.owners.values())):
+        raise NotFound(
+            f"Nothing has the owner {owner[:100]!r}. {suggest(owner, sorted(known)) if known else ''}".strip()
+        )
+    return ({"owner": owner} if owner else {}) | _exported(current, owner)
 
 
 def snapshot(tx: Tx, catalog: Catalog) -> Snapshot:
@@ -71,12 +77,13 @@ def snapshot(tx: Tx, catalog: Catalog) -> Snapshot:
             "tests": {test.id: _without_id(test.document) for test in list_tests(tx)},
         },
         {key: template.name for key, template in catalog.templates.items() if template.managed},
+        catalog.owners,
     )
 
 
-def _exported(current: Snapshot) -> dict[str, list[Fields]]:
+def _exported(current: Snapshot, owner: str | None) -> dict[str, list[Fields]]:
     """The lists of a file. An entry has its id only where its name does not tell it from another."""
-    references = _references(current)
+    references = _references(current, owner)
     by_id = {test.get("connection") for test in current.sections["tests"].values()}
     variables: Counter[str] = Counter()
 
@@ -102,18 +109,26 @@ def _exported(current: Snapshot) -> dict[str, list[Fields]]:
         return shown
 
     return {
-        section: [entry(section, key, fields) for key, fields in entries.items()]
+        section: [
+            entry(section, key, fields) for key, fields in entries.items() if current.owners.get(key) == owner
+        ]
         for section, entries in current.sections.items()
     }
 
 
-def difference(before: Snapshot, after: Snapshot) -> list[EntryChange]:
-    old_names, new_names = _references(before), _references(after)
+def difference(before: Snapshot, after: Snapshot, owner: str | None) -> list[EntryChange]:
+    old_names, new_names = _references(before, owner), _references(after, owner)
     changes = []
     for section, entries in after.sections.items():
         earlier, kind = before.sections[section], section.removesuffix("s")
         for key, fields in entries.items():
-            if (old := earlier.get(key, {})) == fields:
+            old = earlier.get(key, {})
+            if old and before.owners.get(key) != after.owners.get(key):
+                old, fields = (
+                    old | {"owner": before.owners.get(key)},
+                    fields | {"owner": after.owners.get(key)},
+                )
+            if old == fields:
                 continue
             differing = [name for name in {**fields, **old} if old.get(name) != fields.get(name)]
             was, now = (
@@ -148,11 +163,15 @@ def _field_changes(path: str, before: Any, after: Any) -> Iterator[FieldChange]:
         yield FieldChange(field=path, before=before, after=after)
 
 
-def _references(current: Snapshot) -> dict[str, dict[str, str]]:
-    """By list and by id, how a file refers to each thing."""
+def _references(current: Snapshot, owner: str | None) -> dict[str, dict[str, str]]:
+    """By list and by id, how the file of this owner refers to each thing."""
     found = {}
     for section in current.sections:
         names = {**(current.managed if section == "templates" else {}), **current.names(section)}
+        own = {name for key, name in names.items() if current.owners.get(key) == owner}
+        for key in names.keys() - current.managed.keys():
+            if (other := current.owners.get(key)) != owner:
+                names[key] = f"{other}/{names[key]}" if other else key if names[key] in own else names[key]
         uses = Counter(names.values())
         found[section] = {
             key: name if uses[name] == 1 and name not in names else key for key, name in names.items()

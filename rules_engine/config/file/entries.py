@@ -52,10 +52,10 @@ def at(place: str) -> Iterator[None]:
 
 def check_shape(document: Mapping[str, Any]) -> None:
     for key, entries in document.items():
-        if key == "$schema" or key.startswith("x-"):
+        if key in ("$schema", "owner") or key.startswith("x-"):
             continue
         if key not in SECTIONS:
-            raise Invalid(clean_text(key)[:100], "is not a known list", suggest(key, SECTIONS))
+            raise Invalid(clean_text(key)[:100], "is not a known list", suggest(key, (*SECTIONS, "owner")))
         if not isinstance(entries, list | None):
             raise Invalid(key, "is not a list", "Begin each entry with a dash, as in - name: ...")
         if len(entries or ()) > MAX_ENTRIES:
@@ -64,21 +64,45 @@ def check_shape(document: Mapping[str, Any]) -> None:
         raise Invalid("", f"The configuration has none of the lists {', '.join(SECTIONS)}.")
 
 
+def owner_of(document: Mapping[str, Any]) -> str | None:
+    if (owner := document.get("owner")) is None:
+        return None
+    if not isinstance(owner, str) or not 0 < len(owner.strip()) <= 100:
+        raise Invalid("owner", "is not a name of 1 to 100 characters", "Write it like owner: search-team.")
+    return clean_text(owner).strip()
+
+
 class Section:
-    """One of the four lists. `stored` and `built_in` give names by id; the latter are never replaced."""
+    """One of the four lists. `stored` and `built_in` give names by id; the latter are never replaced.
+
+    Names match only what has the file's owner. The rest can be referred to, and is never changed or pruned.
+    """
 
     def __init__(
         self,
         key: str,
         document: Mapping[str, Any],
         stored: Mapping[str, str],
+        owners: Mapping[str, str],
         prune: bool,
         built_in: Mapping[str, str] | None = None,
     ) -> None:
         self.noun = key.removesuffix("s")
+        owner = owner_of(document)
+        foreign = {found: name for found, name in stored.items() if owners.get(found) != owner}
         self._built_in = built_in or {}
+        #: What has no owner is known by its name, and another owner's as owner/name.
+        self._foreign = {
+            found: f"{owners[found]}/{name}" if found in owners else name for found, name in foreign.items()
+        }
         self._prune = prune
         written = [_entry(key, index, entry) for index, entry in enumerate(document.get(key) or ())]
+        for entry in written:
+            if entry.written_id in foreign.keys() & owners.keys():
+                problem = f"this {self.noun} belongs to {owners[entry.written_id]!r}"
+                raise Invalid(f"{entry.place}.id", problem, "Change it in that owner's file.")
+        adopted = {entry.written_id for entry in written}
+        stored = {found: name for found, name in stored.items() if found not in foreign or found in adopted}
         self.entries = self._matched(written, stored)
         in_file = {entry.id for entry in self.entries}
         #: On the server, and not in the file.
@@ -91,10 +115,10 @@ class Section:
                 return entry.id
         own = {entry.id: entry.name for entry in self.entries}
         outside = {**self._built_in, **({} if self._prune else self.others)}
-        if reference in outside:
+        if reference in outside or reference in self._foreign:
             return reference
         for fold in (str, _loosely):
-            for names in (own, outside):
+            for names in (own, outside, self._foreign):
                 found = [key for key, name in names.items() if fold(name) == fold(reference)]
                 if len(found) > 1:
                     problem = f"{len(found)} {self.noun}s are named {reference!r}"
@@ -104,7 +128,7 @@ class Section:
         if reference in self.others or reference in self.others.values():
             problem = f"the {self.noun} {reference!r} is not in the file, so pruning would delete it"
             raise Invalid(field, problem, "Add it to the file.")
-        known = [*own.values(), *outside.values()]
+        known = [*own.values(), *outside.values(), *self._foreign.values()]
         remedy = suggest(reference, known) if known else f"Add it under {self.noun}s."
         raise Invalid(field, f"there is no {self.noun} {reference!r}", remedy)
 

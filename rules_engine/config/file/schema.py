@@ -64,7 +64,9 @@ def file_schema() -> Schema:
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "spanjudge configuration",
-        **_object({"$schema": {"type": "string"}, **lists}),
+        **_object(
+            {"$schema": {"type": "string"}, "owner": _text("Scopes its names and its --prune"), **lists}
+        ),
         "patternProperties": {"^x-": {"description": "Ignored: a place for YAML anchors"}},
         "definitions": definitions,
     }

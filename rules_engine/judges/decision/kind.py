@@ -1,5 +1,6 @@
 """Decision judges, which answer a question about a state with probabilities."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 from rules_engine.errors import Invalid
@@ -30,7 +31,7 @@ _PROVIDERS = {
 
 class DecisionKind(HostedKind):
     name = "decision"
-    providers = _PROVIDERS
+    providers: ClassVar[Mapping[str, Provider]] = _PROVIDERS
     has_confidence = True
     reads_decision = True
     request_type: ClassVar[type[DecisionRequest]] = DecisionRequest

@@ -145,7 +145,9 @@ class RemoteJudge:
             )
         except http.NoResponse as error:
             kind = ConnectionDown if isinstance(error, http.NoWay) else TryLater
-            raise kind(f"the call to {self._url.host} failed: {self._tidy(str(error))}") from None
+            failure = kind(f"the call to {self._url.host} failed: {self._tidy(str(error))}")
+            failure.maybe_billed = kind is TryLater and not isinstance(error.__context__, httpx.ConnectError)
+            raise failure from None
 
     async def _reply(
         self, request: Request, response: http.Response, parsed: object, latency_ms: int

@@ -1,9 +1,9 @@
 """A dataset's file. It is read through once before any judge is called, so that a mistake costs nothing."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from rules_engine.errors import Invalid
 from rules_engine.offline.datasets.json_rows import json_rows
@@ -19,10 +19,16 @@ _ENCODINGS = "Save it as CSV UTF-8, or give --encoding: cp1252 for Excel's CSV, 
 
 class Dataset:
     def __init__(
-        self, path: Path, variables: Collection[str] = (), encoding: str = "", header_line: int | None = None
+        self,
+        path: Path,
+        variables: Collection[str] = (),
+        encoding: str = "",
+        header_line: int | None = None,
+        needer: str = "a criterion",
     ) -> None:
         """Raises `Invalid` unless every row can be read, and each variable has a column."""
         self.path = path
+        self._needer = needer
         self._suffix = path.suffix.lower()
         self._encoding = encoding
         self._layout: Layout | None = None
@@ -71,7 +77,7 @@ class Dataset:
             remedy = suggest(name, columns)
             if not remedy.startswith("Use"):
                 remedy += f" The columns are {', '.join(columns)}."
-            raise Invalid(str(self.path), f"no column is named {name}, which a criterion needs", remedy)
+            raise Invalid(str(self.path), f"no column is named {name}, which {self._needer} needs", remedy)
         return size
 
     @contextmanager
@@ -90,3 +96,18 @@ class Dataset:
             raise Invalid(str(self.path), f"cannot be read: {error.strerror}") from None
         except Invalid as error:
             raise Invalid(f"{self.path}, {error.field}", error.problem, error.remedy) from None
+
+
+class GivenRows(Dataset):
+    """Rows that a program holds, in place of a file."""
+
+    def __init__(self, name: str, rows: Iterable[Mapping[str, Any]], variables: Collection[str]) -> None:
+        self.path, self._suffix, self._layout, self._needer = Path(name), "", None, "a rule"
+        self._rows = [Row(f"row {number}", values) for number, values in enumerate(rows, 1)]
+        for row in self._rows:
+            if not isinstance(row.values, Mapping) or not all(isinstance(key, str) for key in row.values):
+                raise Invalid(f"{name}, {row.place}", "is not a mapping from column names to values")
+        self.size = self._check(variables)
+
+    def rows(self) -> Iterator[Row]:
+        return (Row(row.place, dict(row.values)) for row in self._rows)

@@ -13,6 +13,7 @@ class OutboxRow(SQLModel, table=True):
     __table_args__ = (
         Index("outbox_in_line", "destination", "not_before", "id"),
         Index("outbox_by_time", "destination", "created_at"),
+        Index("outbox_by_trace", "trace_id"),
     )
     id: int = serial()
     destination: str = key()
@@ -25,6 +26,8 @@ class OutboxRow(SQLModel, table=True):
     #: The refusals between which the destination took other messages.
     strikes: int = whole(zero=True)
     payload: bytes
+    #: Of a score, so that an erasure can find it.
+    trace_id: str | None = key(null=True)
 
 
 class DestinationRow(SQLModel, table=True):

@@ -129,6 +129,8 @@ class Label(SQLModel, table=True):
     created_at: float = real()
     #: The round of the trace or session that was labelled. Without one, it is the last that began before it.
     round: int | None = whole(null=True)
+    #: The name of the key that gave it.
+    labelled_by: str = words(empty=True)
 
 
 SCORES = table_of(Score)

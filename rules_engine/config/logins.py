@@ -1,0 +1,35 @@
+"""What every node must know of the console's logins: which have ended, and who keeps failing."""
+
+from rules_engine.pipeline.pipeline import Pipeline
+from rules_engine.store import holds
+from rules_engine.store.sql import Tx
+
+#: One address may fail this often, and must then wait until this long after its first failure.
+MOST_FAILURES, FAILURE_SECONDS = 10, 300.0
+
+
+async def end_login(pipeline: Pipeline, signature: str, expires_at: float) -> None:
+    await pipeline.database.write(holds.put, f"logout:{signature}", "", expires_at)
+
+
+async def is_logged_out(pipeline: Pipeline, signature: str) -> bool:
+    return bool(await pipeline.database.peek(holds.values, [f"logout:{signature}"], pipeline.runtime.clock()))
+
+
+async def take_login_try(pipeline: Pipeline, address: str) -> str | None:
+    """Takes one of an address's tries before its key is looked at, and names it. None when it has none
+    left.
+    """
+
+    def take(tx: Tx) -> str | None:
+        tries, now = (
+            (f"login:{address}:{number}" for number in range(MOST_FAILURES)),
+            pipeline.runtime.clock(),
+        )
+        return next((name for name in tries if holds.take(tx, name, "", now, FAILURE_SECONDS)), None)
+
+    return await pipeline.database.write(take)
+
+
+async def return_login_try(pipeline: Pipeline, name: str) -> None:
+    await pipeline.database.write(holds.release, name)

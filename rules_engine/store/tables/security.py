@@ -1,0 +1,79 @@
+"""Keys, who changed what, owners, budgets and erasures."""
+
+from sqlmodel import SQLModel
+
+from rules_engine.store.tables.columns import key, real, serial, table_of, whole, words
+
+
+class KeyRow(SQLModel, table=True):
+    __tablename__ = "api_keys"
+
+    id: str = key(primary=True)
+    name: str = words()
+    role: str = words()
+    #: The SHA-256 of the key, which is random and too long to guess.
+    digest: str = words()
+    created_at: float = real()
+
+
+class ChangeRow(SQLModel, table=True):
+    __tablename__ = "changes"
+
+    id: int = serial()
+    created_at: float = real()
+    author: str = words()
+    action: str = words()
+    kind: str = words()
+    subject_id: str = words()
+    name: str = words()
+    #: The stored names of the fields that changed, with spaces between.
+    fields: str = words()
+
+
+class OwnerRow(SQLModel, table=True):
+    """The `owner` of the file that made a connection, template, rule or test."""
+
+    __tablename__ = "owners"
+
+    id: str = key(primary=True)
+    owner: str = words()
+
+
+class BudgetRow(SQLModel, table=True):
+    """The fields of a connection's `Purse`."""
+
+    __tablename__ = "budgets"
+
+    connection_id: str = key(primary=True)
+    spent: float = real(zero=True)
+    spent_at: float = real(zero=True)
+    spent_today: float = real(zero=True)
+    #: When the connection got its budget.
+    created_at: float = real()
+
+
+class ErasureRow(SQLModel, table=True):
+    """A request to erase someone's text, and how far it has come."""
+
+    __tablename__ = "erasures"
+
+    id: str = key(primary=True)
+    #: traceId, sessionId or userId.
+    kind: str = words()
+    #: The id of what is erased. It is blanked at the end.
+    subject: str = words()
+    author: str = words()
+    #: spans, facets or done, and the last row id that this phase has read.
+    phase: str = words()
+    cursor: int = whole()
+    #: The fields of `Removed`, as JSON.
+    removed: str = words()
+    created_at: float = real()
+    finished_at: float | None = real(null=True)
+
+
+KEYS = table_of(KeyRow)
+CHANGES = table_of(ChangeRow)
+OWNERS = table_of(OwnerRow)
+BUDGETS = table_of(BudgetRow)
+ERASURES = table_of(ErasureRow)

@@ -1,0 +1,145 @@
+"""The guard in front of every route: keys and roles, the Host header, cross-site writes, and the body's
+size.
+"""
+
+import ipaddress
+import re
+from urllib.parse import quote, urlencode, urlsplit
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rules_engine.config.author import author
+from rules_engine.errors import Unavailable
+from rules_engine.web.access import NEEDS_KEY, Access, Caller
+from rules_engine.web.failures import failure
+from rules_engine.web.otlp_replies import OTLP_PATHS, otlp_failure
+from rules_engine.web.roles import may
+
+#: Of any body but OTLP's, which has a limit of its own.
+MAX_API_BODY_BYTES = 16 << 20
+
+_OPEN_PATHS = ("/login", "/login/style.css")
+_OODLE_BASE = re.compile(r"^/v1/api/instance/[^/]+/langfuse(?=/api/public/)")
+_NOT_PAGE = re.compile(r"/(api|v1|static|metrics|healthz|openapi\.json)(/|$)")
+_READS = ("GET", "HEAD", "OPTIONS")
+
+
+class Guard:
+    """Middleware that puts the `caller` into the scope. It also maps Oodle's base path onto ours."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app = app
+        self._access = access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        # NUL is replaced in whatever is stored, and so in whatever is looked up.
+        path = _OODLE_BASE.sub("", scope["path"]).replace("\0", "\ufffd")
+        scope = {**scope, "path": path, "query_string": scope["query_string"].replace(b"%00", b"%EF%BF%BD")}
+        headers, telemetry = Headers(scope=scope), path in OTLP_PATHS
+        if path != "/healthz" and (refused := await self._refusal(scope, headers, telemetry)):
+            return await _answer(scope, headers, *refused)(scope, receive, send)
+        # The next request on the connection may inherit this one's context.
+        token = author.set(scope["caller"].name if scope.get("caller") else "")
+        try:
+            return await self._app(scope, receive if telemetry else _bounded(receive), send)
+        finally:
+            author.reset(token)
+
+    async def _refusal(self, scope: Scope, headers: Headers, telemetry: bool) -> tuple[int, str] | None:
+        # A foreign name that resolves to this machine is how a web page gets at a keyless server.
+        if not self._access.api_key and not is_loopback(_host_name(headers.get("host", ""))):
+            return (
+                403,
+                "Without SPANJUDGE_API_KEY, the server answers only as localhost or a loopback address.",
+            )
+        try:
+            caller = scope["caller"] = await self._access.identify(headers, telemetry=telemetry)
+        except Unavailable as error:
+            return 503, str(error)
+        if scope["path"] not in _OPEN_PATHS and (refused := _lacks_right(caller, scope)):
+            return refused
+        if scope["method"] not in _READS and _is_cross_site(headers):
+            return 403, "A page of another site may not change anything here."
+        return None
+
+
+def _lacks_right(caller: Caller | None, scope: Scope) -> tuple[int, str] | None:
+    if caller and may(caller.role, scope["method"], scope["path"]):
+        return None
+    if caller and caller.key_id:
+        return 403, f"The key {caller.name!r} has the role {caller.role}, which may not do this."
+    return 401, NEEDS_KEY  # Outside its paths, SPANJUDGE_INGEST_KEY counts as no key.
+
+
+def _answer(scope: Scope, headers: Headers, status: int, message: str) -> Response:
+    if status == 401 and _wants_page(scope, headers):
+        return _to_login(scope, headers)
+    response: Response = failure(status, message)
+    if scope["path"] in OTLP_PATHS:
+        sender, reason = (scope.get("client") or [""])[0], "unavailable" if status == 503 else "unauthorized"
+        scope["app"].state.pipeline.ingest.refusals.note("http", reason, sender, message)
+        response = otlp_failure(headers, status, message)
+    elif status == 403 and scope.get("caller") and _wants_page(scope, headers):
+        response = scope["app"].state.error_page(scope, status, message)
+    if status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def is_page(path: str) -> bool:
+    """Whether the path is the console's, where people get pages instead of JSON."""
+    return not _NOT_PAGE.match(path)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _wants_page(scope: Scope, headers: Headers) -> bool:
+    return is_page(scope["path"]) and (scope["method"] == "GET" or "text/html" in headers.get("accept", ""))
+
+
+def _to_login(scope: Scope, headers: Headers) -> Response:
+    """Sends a person to the login, and then on. A form is posted there, so that its typing is kept."""
+    query = scope["query_string"].decode(errors="replace")
+    wanted = quote(scope["path"]) + (f"?{query}" if query else "")
+    if scope["method"] == "GET":
+        return RedirectResponse(f"/login?{urlencode({'next': wanted})}", 303)
+    if _is_cross_site(headers) or scope["path"] == "/logout":
+        return RedirectResponse("/login", 303)
+    return RedirectResponse(f"/login?{urlencode({'resume': wanted})}", 307)
+
+
+def _host_name(host_header: str) -> str:
+    try:
+        return urlsplit(f"//{host_header}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def _is_cross_site(headers: Headers) -> bool:
+    if site := headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")
+
+
+def _bounded(receive: Receive) -> Receive:
+    size = 0
+
+    async def bounded() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        if size > MAX_API_BODY_BYTES:
+            raise HTTPException(413, f"The body is larger than {MAX_API_BODY_BYTES >> 20} MiB.")
+        return message
+
+    return bounded

@@ -1,0 +1,242 @@
+"""The client of a running server."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, Self
+
+import httpx
+
+from rules_engine.errors import Conflict, Invalid, NotAllowed, NotFound, SpanjudgeError, Unavailable
+from rules_engine.judges.hosted.network import proxy_for, trust_for
+from rules_engine.schemas.naming import named
+from spanjudge.models import Breakdown, Label, Rule, Score, Verdict, Why
+
+DEFAULT_URL = "http://127.0.0.1:4318"
+
+#: Facets and the values that they must have, or a list of filters as a rule writes them.
+Filters = Mapping[str, str] | Sequence[Mapping[str, Any]]
+
+
+class Client:
+    """Reads a server's rules, scores and verdicts, and sends it labels and feedback.
+
+    `url` and `api_key` default to SPANJUDGE_URL and SPANJUDGE_API_KEY. Wherever a method takes a `rule`, its
+    name or its id will do. Lists are iterators that fetch page after page, newest first. A time without a
+    zone is in UTC. Every method raises only `SpanjudgeError`.
+    """
+
+    def __init__(self, url: str | None = None, api_key: str | None = None, *, timeout: float = 120) -> None:
+        key = (os.environ.get("SPANJUDGE_API_KEY", "") if api_key is None else api_key).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise Invalid("SPANJUDGE_API_KEY", "a key must be one line of ASCII")
+        try:
+            base = httpx.URL(url or os.environ.get("SPANJUDGE_URL") or DEFAULT_URL)
+        except httpx.InvalidURL as error:
+            raise Invalid("url", str(error), f"Write it like {DEFAULT_URL}.") from None
+        proxy, headers = proxy_for(base), {"X-API-Key": key} if key else {}
+        self._http = httpx.Client(
+            base_url=base,
+            headers=headers,
+            timeout=timeout,
+            proxy=proxy,
+            verify=trust_for(base, proxy),
+            trust_env=False,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def rules(self) -> list[Rule]:
+        return [Rule.model_validate(each) for each in self.pages("/evaluation-rules")]
+
+    def scores(
+        self,
+        rule: str | Rule | None = None,
+        *,
+        name: str | None = None,
+        passed: bool | None = None,
+        trace_id: str | None = None,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        filters: Filters | None = None,
+        variables: bool = False,
+    ) -> Iterator[Score]:
+        """Each judge's own scores, and feedback. With `variables`, each has the start of what was judged."""
+        query = {"ruleId": rule and self._id(rule), "name": name, "passed": passed, "traceId": trace_id}
+        return map(
+            Score.model_validate,
+            self.pages("/v2/scores", **query, **_narrowed(start, end, filters), variables=variables),
+        )
+
+    def verdicts(
+        self,
+        rule: str | Rule,
+        *,
+        passed: bool | None = None,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        filters: Filters | None = None,
+        variables: bool = False,
+    ) -> Iterator[Verdict]:
+        """The final verdicts of the chain that starts at a rule."""
+        query = {"ruleId": self._id(rule), "passed": passed, "variables": variables}
+        return map(Verdict.model_validate, self.pages("/verdicts", **query, **_narrowed(start, end, filters)))
+
+    def breakdown(
+        self,
+        rule: str | Rule,
+        by: str,
+        *,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        filters: Filters | None = None,
+    ) -> Breakdown:
+        """The chain's pass rate by a facet, such as "model" or "trace::customer". By default, of the
+        last day.
+        """
+        path = f"/evaluation-rules/{self._id(rule)}/breakdown"
+        return Breakdown.model_validate(self.call("GET", path, by=by, **_narrowed(start, end, filters)))
+
+    def why(self, rule: str | Rule, *, start: datetime | None = None, end: datetime | None = None) -> Why:
+        """Which traffic explains the chain's failures. By default, of the last day."""
+        return Why.model_validate(
+            self.call("GET", f"/evaluation-rules/{self._id(rule)}/why", **_narrowed(start, end, None))
+        )
+
+    def labels(self, rule: str | Rule) -> Iterator[Label]:
+        return map(Label.model_validate, self.pages("/labels", ruleId=self._id(rule)))
+
+    def label(
+        self,
+        rule: str | Rule,
+        *,
+        passed: bool,
+        trace_id: str | None = None,
+        span_id: str | None = None,
+        session_id: str | None = None,
+        random: bool = False,
+    ) -> Label:
+        """Says whether a target truly passes. `random` vouches that it was drawn uniformly from all
+        judged.
+        """
+        ids = {"ruleId": self._id(rule), "traceId": trace_id, "spanId": span_id, "sessionId": session_id}
+        return Label.model_validate(
+            self.call("POST", "/labels", [{**ids, "passed": passed, "random": random}])["data"][0]
+        )
+
+    def feedback(
+        self,
+        trace_id: str,
+        value: bool | float | str,
+        *,
+        name: str = "user feedback",
+        span_id: str | None = None,
+        comment: str = "",
+        higher_is_better: bool = True,
+    ) -> Score:
+        """Stores what a user thought of a trace or span: True or False, a number, or a category."""
+        ids = {"traceId": trace_id, "observationId": span_id}
+        body = {**ids, "name": name, "value": value, "comment": comment, "higherIsBetter": higher_is_better}
+        return Score.model_validate(self.call("POST", "/scores", body))
+
+    def call(self, method: str, path: str, body: Any = None, **params: Any) -> Any:
+        """The JSON of any route under /api/public."""
+        with self._answer(method, path, body, params) as response:
+            return _json(response)
+
+    def pages(self, path: str, **params: Any) -> Iterator[Any]:
+        """Every item of any list. One that new items have pushed onto the next page comes only once."""
+        seen: set[object] = set()
+        for page in range(1, 1_000_000):
+            document = self.call("GET", path, page=page, **{"limit": 200, **params})
+            found = {item.get("id") or _target_of(item): item for item in document["data"]}
+            yield from (item for key, item in found.items() if key not in seen)
+            seen.update(found)
+            if page >= document.get("meta", {}).get("totalPages", 1):
+                return
+
+    def download(self, path: str, **params: Any) -> Iterator[bytes]:
+        """The body of any route, piece by piece."""
+        with self._answer("GET", path, None, params) as response:
+            yield from response.iter_bytes()
+
+    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Any path of the server, with whatever status it answers."""
+        with self._reaching():
+            return self._http.request(method, path, **options)
+
+    def _id(self, rule: str | Rule) -> str:
+        return (
+            rule.id
+            if isinstance(rule, Rule)
+            else str(named(self.call("GET", "/evaluation-rules")["data"], rule)["id"])
+        )
+
+    @contextmanager
+    def _answer(
+        self, method: str, path: str, body: Any, params: Mapping[str, Any]
+    ) -> Iterator[httpx.Response]:
+        given = {name: value for name, value in params.items() if value is not None}
+        with (
+            self._reaching(),
+            self._http.stream(method, f"/api/public{path}", json=body, params=given) as response,
+        ):
+            if not response.is_success:
+                raise _refusal(response)
+            yield response
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.UnsupportedProtocol:
+            raise Invalid("url", "is not an http or https URL", f"Write it like {DEFAULT_URL}.") from None
+        except httpx.HTTPError as error:
+            where = self._http.base_url.netloc.decode()
+            raise Unavailable(
+                f"No answer from {where} ({error}). Start spanjudge serve, or set SPANJUDGE_URL."
+            ) from None
+
+
+def _narrowed(start: datetime | None, end: datetime | None, filters: Filters | None) -> dict[str, str | None]:
+    if isinstance(filters, Mapping):
+        filters = [{"name": name, "type": "eq", "value": value} for name, value in filters.items()]
+    times = {name: time.isoformat() for name, time in (("start", start), ("end", end)) if time}
+    return {**times, "filters": json.dumps(list(filters)) if filters else None}
+
+
+def _target_of(item: Mapping[str, Any]) -> tuple[object, ...]:
+    return item.get("traceId"), item.get("spanId"), item.get("sessionId"), item.get("revision")
+
+
+def _json(response: httpx.Response) -> Any:
+    try:
+        return response.json() if response.read() else None
+    except ValueError:
+        raise _foreign(response) from None
+
+
+def _refusal(response: httpx.Response) -> SpanjudgeError:
+    document, status = _json(response), response.status_code
+    if not isinstance(document, dict) or "message" not in document:
+        return _foreign(response)
+    message = str(document["message"])
+    if status == 401:
+        return NotAllowed("SPANJUDGE_API_KEY", "the server refused it, or it is not set")
+    if status >= 500 or status in (404, 409):
+        kinds: dict[int, type[SpanjudgeError]] = {404: NotFound, 409: Conflict}
+        return kinds.get(status, Unavailable)(message)
+    return (NotAllowed if status == 403 else Invalid)("", message)
+
+
+def _foreign(response: httpx.Response) -> SpanjudgeError:
+    return Unavailable(f"The server answered {response.status_code}, and not as spanjudge does.")

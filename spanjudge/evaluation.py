@@ -1,0 +1,67 @@
+"""Running production's rules on rows, in this process."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from spanjudge.models import Report
+
+PathLike = str | os.PathLike[str]
+Rows = PathLike | Iterable[Mapping[str, Any]]
+
+
+def evaluate(
+    rules: PathLike | Mapping[str, Any],
+    rows: Rows,
+    baseline: Rows | None = None,
+    *,
+    key: str = "",
+    min_pass_rate: float | None = None,
+    min_coverage: float = 0.9,
+    cache: PathLike | None = None,
+) -> Report:
+    """Does what `spanjudge eval` does, and returns its report. It also works inside a running event loop.
+
+    `rules` is a configuration file, or what one holds. `rows` is a dataset's file, or mappings from variables
+    to values, and `baseline` is the same rows as another version answered them. Rows pair by the column
+    `key`, or else by position. `cache` is a folder that keeps answers between runs.
+
+    Bad input raises `Invalid` before any judge is called. A judge that fails gives its chain the status
+    "error".
+    """
+    # These bring the engine, which a program that only uses the client never loads.
+    from rules_engine.offline.answer_cache import open_cache
+    from rules_engine.offline.chains_run import ReleaseGate, eval_report, needed_columns, paired_runs
+    from rules_engine.offline.dataset_run import DatasetRun
+    from rules_engine.offline.datasets.dataset import Dataset, GivenRows
+    from rules_engine.offline.rules_file import read_rules
+
+    gate, engines = ReleaseGate(min_pass_rate, min_coverage), list[DatasetRun]()
+
+    async def run() -> Report:
+        loaded = await read_rules(rules if isinstance(rules, Mapping) else Path(rules), os.environ)
+        columns = needed_columns(loaded, key)
+        datasets = [
+            Dataset(Path(given), columns, needer="a rule")
+            if isinstance(given, str | os.PathLike)
+            else GivenRows(name, given, columns)
+            for name, given in (("rows", rows), ("baseline", baseline))
+            if given is not None
+        ]
+        runs = paired_runs(datasets, key, lambda: DatasetRun(loaded, os.environ))
+        engines.extend(each.engine for each in runs)
+        with nullcontext() if cache is None else open_cache(Path(cache), time.time()) as answers:
+            tallies = [await each.report(answers, lambda: None) for each in runs]
+        return Report(**dict(eval_report(runs, tallies, gate)))
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(asyncio.run, run()).result()
+        finally:
+            for engine in engines:  # After an interrupt, no further call is paid for.
+                engine.stop("the run was interrupted")

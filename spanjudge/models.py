@@ -1,0 +1,31 @@
+"""What the client and `evaluate` return. Each has the API's fields, in snake case."""
+
+from rules_engine.schemas import causes, evals, evaluations, labels, rules, scores
+
+
+class Rule(rules.JoinedRuleOut):
+    """A rule: which traffic is judged, with which template, by which judge."""
+
+
+class Score(scores.ScoreOut):
+    """One judge's answer about one target, or feedback on it."""
+
+
+class Verdict(evaluations.VerdictOut):
+    """The last word of a whole chain of rules on one target."""
+
+
+class Label(labels.LabelOut):
+    """Whether a target truly passes a rule."""
+
+
+class Breakdown(causes.Breakdown):
+    """A chain's pass rate for each value of a facet, in `data`."""
+
+
+class Why(causes.Why):
+    """The slices of traffic that explain a chain's failures. `summary` says it in a sentence."""
+
+
+class Report(evals.EvalReport):
+    """What `evaluate` found. `passed` is the gate's verdict, and `rules` has one entry for each chain."""
