@@ -10,6 +10,7 @@ demo: $(VENV)/.demo
 	$(BIN)/spanjudge demo $(ARGS)
 
 test: $(VENV)/.dev $(if $(findstring --heavy,$(ARGS)),$(VENV)/.oracle)
+	@$(BIN)/python -m compileall -q rules_engine spanjudge templates_library migrations  # For the servers that tests start.
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 $(ARGS)
 
 lint: $(VENV)/.dev

@@ -28,6 +28,7 @@ from pathlib import Path
 
 import httpx
 
+from rules_engine.schemas.base import moment
 from tests.faults.network import Proxy
 from tests.faults.rig import MoodyJudge, Node, filled, small_disk, unable_to_write
 from tests.postgres import Postgres, query
@@ -36,6 +37,8 @@ from tests.traffic import TestSpan, as_protobuf, chat
 
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 CAP = 40
+#: Dollars a day, at a tenth of a cent a token.
+BUDGET = 3
 #: Of each of the two senders.
 TRACES_A_SECOND = 1.5
 #: The retry of a call that failed many times in a row may be five minutes away.
@@ -96,6 +99,11 @@ class Run:
         self._session = api.rule(first, name="session", scope="session", settleSeconds=15)
         capped = api.template("Is the capped answer to {{query}} kind?")
         self._capped = api.rule(first, capped, name="capped", maxInvocationsPerHour=CAP, samplingRate=0.25)
+        prices = {"inputPricePerMillion": 1000, "outputPricePerMillion": 0}
+        budgeted = api.connection(cheap, budgetUsdPerDay=BUDGET, **prices, **limits)
+        self._budgeted = api.rule(
+            budgeted, api.template("Is the budgeted answer to {{query}} kind?"), name="budgeted"
+        )
         self._template = api.template("Is {{generation}} short?")
         self._edited = api.rule(first, self._template, name="edited")
 
@@ -379,6 +387,11 @@ class Run:
             report.expect(
                 number <= 2 * CAP + CAP * (at - self._started) / 3600, f"The cap was exceeded: {number}"
             )
+        spent = api.stats(self._budgeted, end=moment(time.time() + 2 * YEAR).isoformat())["costUsd"] or 0
+        # A clock that jumps ahead fills the purse once, too.
+        allowed = BUDGET * (2 + (time.monotonic() - self._started) / 86400)
+        report.expect(0 < spent <= allowed, f"${spent:.2f} was spent, where ${allowed:.2f} is allowed")
+        report.counts[f"cents spent under a budget of ${BUDGET} a day"] = round(spent * 100)
         report.counts[f"spans judged under a cap of {CAP} an hour"] = len(first_calls)
         report.counts["spans that the cap turned away"] = api.stats(self._capped)["capped"]
 

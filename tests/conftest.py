@@ -1,7 +1,10 @@
+import shutil
 from contextlib import ExitStack
 
 import pytest
 
+from rules_engine.console import app as console
+from rules_engine.store.database import Database
 from tests.fakes.judges import FakeJudge
 from tests.postgres import new_database, template_database
 from tests.servers import ProcessServer, ThreadServer
@@ -46,14 +49,38 @@ def postgres_template(postgres):
         yield name
 
 
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    path = tmp_path_factory.mktemp("template") / "spanjudge.db"
+    Database(str(path)).close()
+    return path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_routes():
+    """Every server in this process takes the first one's routes, since FastAPI needs a second to
+    compile them.
+    """
+    install, first = console.install, []
+
+    def install_shared(app):
+        install(app)
+        first[:] = first or app.router.routes
+        app.router.routes[:] = first
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(console, "install", install_shared)
+        yield
+
+
 @pytest.fixture
 def database(request, postgres, tmp_path):
-    """What --database is given. On PostgreSQL it is already migrated, which saves time."""
+    """What --database is given. It is already migrated, which saves time."""
     if postgres:
         with new_database(postgres, request.getfixturevalue("postgres_template")) as url:
             yield url
     else:
-        yield str(tmp_path / "spanjudge.db")
+        yield str(shutil.copy(request.getfixturevalue("sqlite_template"), tmp_path))
 
 
 @pytest.fixture

@@ -32,6 +32,7 @@ async def create_template(pipeline: Pipeline, body: NewTemplate, *, via_oodle: b
     def create(editor: Editor) -> Template:
         return editor.save_template(new_template(body, new_id(body.id, editor.catalog.templates), via_oodle))
 
+    check_type(body.type)
     await check_code(body.source_code)
     return template_out(await edit(pipeline, create))
 

@@ -110,7 +110,7 @@ def test_a_template_change_that_would_break_a_rule_is_refused(server, judge):
     assert server.get(f"/eval-templates/{template['id']}") == template
 
 
-@pytest.mark.parametrize("kind", ["code", "webhook", "output_comparer"])
+@pytest.mark.parametrize("kind", ["webhook", "output_comparer"])
 def test_other_kinds_of_template_are_refused_by_name(server, kind):
     assert (
         kind in server.post("/eval-templates", {"name": "t", "type": kind, "sourceCode": "x"}, 400)["message"]

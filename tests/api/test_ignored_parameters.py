@@ -20,7 +20,7 @@ def test_every_read_names_a_parameter_that_it_ignores_and_none_that_it_obeys(ser
         if reply.status_code == 200:
             answered += 1
             assert reply.headers["X-Ignored-Parameters"] == "colour", path
-            if not path.endswith(".csv"):
+            if not path.endswith((".csv", "/dataset")):
                 assert "'colour'" in reply.json()["warnings"][-1], path
     assert answered >= 15
 

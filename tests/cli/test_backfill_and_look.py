@@ -4,8 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rules_engine.cli.choosing import find_rule, parse_filters, parse_time
+from rules_engine.cli.choosing import parse_filters, parse_time
 from rules_engine.errors import Invalid
+from rules_engine.schemas.naming import named
 from tests.fakes import faults
 from tests.servers import eventually, spanjudge
 from tests.traffic import chat
@@ -94,4 +95,4 @@ def test_times_filters_and_names_as_people_type_them():
         parse_time("01/12/2026", "--since", now)
     assert parse_filters(["span::a.b >= x=1"]) == [{"name": "span::a.b", "type": ">=", "value": "x=1"}]
     with pytest.raises(Invalid, match="2 rules are named 'a'"):
-        find_rule([{"id": "1", "name": "a"}, {"id": "2", "name": "a"}], "a")
+        named([{"id": "1", "name": "a"}, {"id": "2", "name": "a"}], "a")

@@ -174,7 +174,7 @@ def test_two_processes_convert_once(tiny, tmp_path):
     command = [
         sys.executable,
         "-c",
-        f"from rules_engine.judges.local.judge import prepare; prepare({tiny!r})",
+        f"from rules_engine.judges.local.process import prepare; prepare({tiny!r})",
     ]
     processes = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(2)]
     said = "".join(process.communicate(timeout=60)[1] for process in processes)

@@ -99,7 +99,7 @@ def test_a_call_goes_through_the_proxy_unless_its_host_is_exempt(fake, judge, se
 def test_commands_reach_the_server_whatever_no_proxy_holds(fake, setenv):
     setenv("NO_PROXY", "::1/128")
     with Client(fake.url, "") as client:
-        assert client.send("POST", "/", json={}).status_code == 404
+        assert client._send("POST", "/", json={}).status_code == 404
 
 
 @pytest.mark.parametrize("proxy", ["socks5://me:hunter2@127.0.0.1:1", "http://me:hunter2@[", "http://"])

@@ -177,10 +177,12 @@ def test_a_release_sends_and_prints_the_same_and_its_cache_still_serves(project,
     assert project.run(*flags, "--cache", "other") == released.returncode == 1
     assert [json.dumps(call.body) for call in judge.requests] == sent
     printed = json.loads(released.stdout)
+    for report in printed["tests"]:
+        assert report.pop("warnings") == []  # Low coverage gets one now.
     assert narrowed(json.loads(project.out), printed) == printed
 
     project.run(*flags)
-    unpaid = [report | {"costUsd": None} for report in json.loads(released.stdout)["tests"]]
+    unpaid = [report | {"costUsd": None} for report in printed["tests"]]
     assert (len(judge.requests), narrowed(json.loads(project.out)["tests"], unpaid)) == (len(sent), unpaid)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rules_engine.judges.learned.encoders import Matrix, encoder
-from rules_engine.judges.local.files import EMBEDDER, ENTAILER, RANKER
+from rules_engine.judges.local.files import EMBEDDER, ENTAILER, LONE_EMBEDDER, RANKER
 
 Row = Sequence[str]
 
@@ -31,7 +31,8 @@ class Features(NamedTuple):
 
 def features(rows: Sequence[Row], roles: Sequence[str]) -> Features:
     columns = [list(texts) for texts in zip(*rows, strict=True)]
-    embedded = [encoder(EMBEDDER).embeddings(texts) for texts in columns]
+    model, prefix = (EMBEDDER, "") if roles else (LONE_EMBEDDER, "query: ")  # As its authors trained it.
+    embedded = [encoder(model).embeddings([prefix + text for text in texts]) for texts in columns]
     measures: list[Any] = [np.log1p(list(map(len, texts))) for texts in columns]
     for role, texts, vectors in zip(roles, columns[1:], embedded[1:], strict=True):
         pairs = list(zip(texts, columns[0], strict=True))

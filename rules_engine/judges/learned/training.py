@@ -13,9 +13,9 @@ from rules_engine.judges.learned.encoders import Matrix
 from rules_engine.judges.learned.features import LOG_ODDS, Features, features
 
 #: The share of the groups that is trained on. The others certify.
-TRAINING_SHARE = 0.45
-#: Rows whose every text is this close are near-duplicates.
-_DUPLICATE_COSINE = 0.95
+TRAINING_SHARE = 0.4
+#: Rows whose every text is this close are near-duplicates. A lone text's embedder packs all texts closer.
+_DUPLICATE_COSINE, _LONE_DUPLICATE_COSINE = 0.95, 0.98
 #: How much the embedding and the measures may weigh. Cross-validation on the training rows picks a pair.
 _SCALES = ((1.0, 0.1), (1.0, 0.3), (2.0, 0.1), (0.5, 0.5), (0.0, 0.5))
 _PENALTY = 0.2
@@ -77,7 +77,8 @@ def learn(
 
 
 def _groups(found: Features, families: Sequence[str]) -> list[int]:
-    alike = np.logical_and.reduce([each @ each.T >= _DUPLICATE_COSINE for each in found.embeddings])
+    least = _DUPLICATE_COSINE if found.embeddings[1:] else _LONE_DUPLICATE_COSINE
+    alike = np.logical_and.reduce([each @ each.T >= least for each in found.embeddings])
     family = np.unique(families, return_inverse=True)[1]
     groups: list[int] = connected_components(alike | (family[:, None] == family), directed=False)[1].tolist()
     return groups
@@ -96,7 +97,8 @@ def _fit(found: Features, labels: NDArray[np.bool_], groups: NDArray[np.int_]) -
 
     def slopes(scales: tuple[float, float], rows: NDArray[np.bool_]) -> Matrix:
         spread = np.maximum(found.measures.std(axis=0), 0.01)
-        scale = np.concatenate([np.full(vectors.shape[1], scales[0]), scales[1] / spread, [1.0]])
+        width = max(float(np.sqrt(vectors.var(axis=0).sum())), 0.01)
+        scale = np.concatenate([np.full(vectors.shape[1], scales[0] / width), scales[1] / spread, [1.0]])
         fitted: Matrix = _regress((inputs[rows] - mean) * scale, labels[rows]) * scale
         fitted[-1] -= fitted @ mean
         return fitted

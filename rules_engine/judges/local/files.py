@@ -20,6 +20,8 @@ from rules_engine.judges.local.judge import DEFAULT_MODEL
 from rules_engine.judges.local.t5_weights import t5_spec
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+#: Slower, and better at tone. It reads a text that is judged against no other.
+LONE_EMBEDDER = "intfloat/e5-small-v2"
 RANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 ENTAILER = "cross-encoder/nli-MiniLM2-L6-H768"
 #: The config comes first, so that a model of the wrong kind is refused before its weights are fetched.
@@ -27,6 +29,7 @@ _FILES = ("config.json", "tokenizer.json", "model.safetensors")
 _REVISIONS = {
     DEFAULT_MODEL: "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2",
     EMBEDDER: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    LONE_EMBEDDER: "ffb93f3bd4047442299a41ebb6fa998a38507c52",
     RANKER: "233902d25c440f23af6f7d6e94d2946bac0bee0a",
     ENTAILER: "b95119ce93d3e065de6214e38cd4a97b0f2f2c6d",
 }
@@ -93,7 +96,7 @@ def _download(model: str, name: str) -> Path:
 def _config(model: str, path: Path) -> dict[str, Any]:
     config: dict[str, Any] = json.loads(path.read_bytes())
     is_flan = (config.get("model_type"), config.get("feed_forward_proj")) == ("t5", "gated-gelu")
-    if not is_flan and model not in (EMBEDDER, RANKER, ENTAILER):
+    if not is_flan and model not in _REVISIONS:
         raise BadRequest(f"{model} is not a FLAN-T5 model. {_WHAT_WORKS}")
     return config
 

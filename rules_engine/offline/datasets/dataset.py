@@ -83,7 +83,8 @@ class Dataset:
     @contextmanager
     def _opened(self) -> Iterator[TextIO]:
         try:
-            with self.path.open(encoding=self._encoding or "utf-8-sig") as file:
+            newline = "" if self._layout and self._layout.exact else None
+            with self.path.open(encoding=self._encoding or "utf-8-sig", newline=newline) as file:
                 if "\0" in file.read(100):
                     raise UnicodeError
                 file.seek(0)

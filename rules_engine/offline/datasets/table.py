@@ -11,6 +11,7 @@ from typing import TextIO
 
 from rules_engine.errors import Invalid
 from rules_engine.offline.datasets.row import MAX_CHARACTERS, Row, plain_name, splits
+from rules_engine.spreadsheets import ESCAPED_COLUMN
 
 _SEPARATORS = ",\t;|"
 _STATED_SEPARATOR = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
@@ -29,6 +30,11 @@ class Layout:
     columns: tuple[str, ...]
     #: Whether text above the header is passed over.
     has_title: bool
+
+    @property
+    def exact(self) -> bool:
+        """Whether spanjudge wrote the table, so that its cells' spaces and line endings are meant."""
+        return ESCAPED_COLUMN in self.columns
 
 
 def find_layout(
@@ -53,7 +59,9 @@ def table_rows(file: TextIO, layout: Layout) -> Iterator[Row]:
     """The rows below the header. A first column with no name (an index) and repeated headers are left out."""
     columns = layout.columns
     unnamed = [position for position, name in enumerate(columns) if position and not name]
-    records = _records(file, layout.separator, layout.header_line, strict=True, blanks=len(columns) == 1)
+    records = _records(
+        file, layout.separator, layout.header_line, strict=True, blanks=len(columns) == 1, exact=layout.exact
+    )
     for line, cells in records:
         if len(columns) > 1 and tuple(cells) == columns:
             continue
@@ -72,7 +80,7 @@ def table_rows(file: TextIO, layout: Layout) -> Iterator[Row]:
 
 
 def _records(
-    file: TextIO, separator: str, after: int, *, strict: bool, blanks: bool = False
+    file: TextIO, separator: str, after: int, *, strict: bool, blanks: bool = False, exact: bool = False
 ) -> Iterator[_Record]:
     """The rows after a line that are not empty. `blanks` keeps a lone blank cell, which is written `""`."""
     csv.field_size_limit(MAX_CHARACTERS)
@@ -81,7 +89,7 @@ def _records(
     line = 1
     try:
         for record in reader:
-            cells = [cell.strip() for cell in record]
+            cells = record if exact else [cell.strip() for cell in record]
             if line > after and (any(cells) or (blanks and record == [""])):
                 yield line, cells
             line = reader.line_num + 1
