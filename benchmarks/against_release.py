@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import ingest, judging, rig
-from benchmarks.load import batches
+from benchmarks.load import BATCH, batches
 from benchmarks.speed import start_up
 from tests.releases import RELEASES, unpack
 
@@ -21,8 +21,8 @@ def figures(bodies):
     return {
         "Ingest, spans a second": rate,
         "Judged and stored, spans a second": judging.throughput(12, provider="openai")[0],
-        "Five decision rules, scores a second": judging.throughput(6, rules=5)[0],
-        "Acknowledgement to readable score, p95 ms": judging.latency(5)[0],
+        "CPU for a span that comes alone, microseconds": judging.lone_span() * 1000,
+        "Disk a judged span, bytes": judging.cost_of(bodies[:8], ["span"])[1] / (8 * BATCH),
         "Disk a span, bytes": disk,
         "Ready, ms": ready * 1000,
         "Idle memory, MB": idle,
@@ -37,7 +37,7 @@ if __name__ == "__main__":
             compileall.compile_dir(source / "rules_engine", quiet=1)
         for _ in range(rounds):
             for source, found in runs.items():
-                rig.source = source
+                rig.source = source if source.is_relative_to(folder) else None
                 found.append(figures(bodies))
     print(f"| Measure | {RELEASES[-1]} | This checkout | Ratio |\n|---|---|---|---|")
     for name in found[0]:

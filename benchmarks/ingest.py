@@ -8,6 +8,7 @@ import time
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from benchmarks import rig
 from benchmarks.load import ROUTES, post_all
 from benchmarks.rig import disk_bytes, fresh_server, standard_judge
 
@@ -61,7 +62,9 @@ def add_rules(server, connection, count):
             {"name": "model", "type": "nre", "value": f"test-{number}.*"},
             {"name": "span::app.route", **route},
         ]
-        server.rule(connection, filters=filters, samplingRate=0.01, maxInvocationsPerHour=100_000)
+        server.rule(
+            connection, filters=filters, samplingRate=0.01, maxInvocationsPerHour=100_000, **rig.alerts()
+        )
 
 
 def server_rate(bodies, rules, senders):

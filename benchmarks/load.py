@@ -9,6 +9,8 @@ from itertools import accumulate
 import aiohttp
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from tests.traffic import TestSpan, as_protobuf
+
 BATCH = 512
 ROUTES = 200
 
@@ -67,6 +69,50 @@ def batches(count, size=BATCH, clock=time.time):
                 now + index * 1000,
             )
         yield request.SerializeToString()
+
+
+def agent_traces(count, calls=20):
+    """One request for each trace of an agent, two traces to a session. Each call repeats the history so
+    far.
+    """
+    tools = json.dumps(
+        [
+            {"type": "function", "name": name, "description": _parts(40)[0]["content"]}
+            for name in ("search", "fetch")
+        ]
+    )
+    for number in range(count):
+        root = TestSpan({"session.id": f"session-{number // 2}", "gen_ai.operation.name": "invoke_agent"})
+        ids = {"trace_id": root.trace_id, "parent_id": root.span_id}
+        spans, history = [], [{"role": "user", "parts": _parts(35)}]
+        for step in range(calls):
+            call = {
+                "type": "tool_call",
+                "id": str(step),
+                "name": "search",
+                "arguments": {"for": _parts(5)[0]["content"]},
+            }
+            reply = {"role": "assistant", "parts": _parts(30) + [call] * (step < calls - 1)}
+            asked = {
+                "gen_ai.input.messages": json.dumps(history),
+                "gen_ai.output.messages": json.dumps([reply]),
+                "gen_ai.tool.definitions": tools,
+            }
+            document = _parts(150)[0]["content"]
+            found = {
+                "gen_ai.operation.name": "execute_tool",
+                "gen_ai.tool.name": "search",
+                "gen_ai.tool.call.result": document,
+            }
+            spans += [TestSpan(_attributes() | asked, **ids), TestSpan(found, **ids)]
+            history += [
+                reply,
+                {
+                    "role": "tool",
+                    "parts": [{"type": "tool_call_response", "id": str(step), "response": document}],
+                },
+            ]
+        yield as_protobuf([*spans[:-1], root])
 
 
 def post_all(url, bodies, senders, headers=None):

@@ -15,15 +15,18 @@ from benchmarks.rig import fresh_server
 from rules_engine.config.editing import edit
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.judge import Usage
+from rules_engine.pipeline.faceting import TargetFacets
 from rules_engine.pipeline.outcome import Outcome
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.record import record
+from rules_engine.rules.facets import facets_of
 from rules_engine.rules.questions import DecisionAnswer
 from rules_engine.rules.rule import Rule
 from rules_engine.server.housekeeping import tidy
 from rules_engine.store import evaluations
 from rules_engine.store.evaluations import EvaluationQuery
-from tests.servers import RELEVANCE, B
+from tests.postgres import new_database
+from tests.servers import RELEVANCE, SECRET_KEY, B, spanjudge
 
 DAYS = 28
 RULES = 4
@@ -47,10 +50,9 @@ async def fill(path, count):
     def judge(tx):
         outcomes = []
         for row in evaluations.page(tx, EvaluationQuery(), BATCH):
-            begun, answer = (
-                Outcome(row, catalog.rules[row.rule_id]),
-                DecisionAnswer(draws.betavariate(0.9, 0.3)),
-            )
+            revision, answer = catalog.rules[row.rule_id], DecisionAnswer(draws.betavariate(0.9, 0.3))
+            facets = TargetFacets(facets_of([arrived[row.target]], whole=False))
+            begun = Outcome(row, revision, catalog.kind_of(revision), facets=facets)
             failed = draws.random() < 0.002
             outcomes.append(
                 begun.failed("unreadable", "No score.") if failed else begun.answered(answer, usage, now)
@@ -61,7 +63,10 @@ async def fill(path, count):
     catalog, steps = await pipeline.catalog(), count // BATCH + 1
     for body in batches(steps, clock=pipeline.runtime.clock):
         now += DAYS * 86400 / steps
-        await pipeline.ingest.traces(body, "protobuf")
+        arrived = {
+            span.trace_id + span.span_id: span
+            for span in (await pipeline.ingest.traces(body, "protobuf")).items
+        }
         await pipeline.database.write(judge)
     await tidy(pipeline.runtime)
     pipeline.database.close()
@@ -90,7 +95,12 @@ def requests(server):
         "chart, 24 hours": f"{B}/evaluation-rules/rule-1/stats",
         "chart, 30 days": f"{B}/evaluation-rules/rule-1/stats?start={since(30)}",
         "corrected pass rate": f"{B}/evaluation-rules/rule-1/estimate",
+        "breakdown, 30 days": f"{B}/evaluation-rules/rule-1/breakdown?by=span::app.route&start={since(30)}",
+        "why, 30 days": f"{B}/evaluation-rules/rule-1/why?start={since(30)}",
         "metrics": "/metrics",
+        "page: traces": "/traces",
+        "page: traces that fail": "/traces?ruleId=rule-1&outcome=fail",
+        "page: worst scores": "/scores?order=worst&ruleId=rule-1",
         "page: evaluators": "/evaluators",
         "page: a rule, 30 days": "/evaluators/rule-1?period=30d",
         "page: execution log": "/evaluators/rule-1/log",
@@ -102,13 +112,26 @@ def requests(server):
     }
 
 
-def timings(counts, keep=None):
+def timings(counts, keep=None, postgres=None):
     """Each request's median ms at each size. `keep` is a folder in which filled databases are reused."""
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         paths = [Path(keep or scratch, f"{count}.db") for count in counts]
         for path, count in zip(paths, counts, strict=True):
             if not path.exists():
                 asyncio.run(fill(path, count))
+        if postgres:
+            copies = [stack.enter_context(new_database(postgres)) for _ in paths]
+            for path, copy in zip(paths, copies, strict=True):
+                spanjudge(
+                    "copy-database",
+                    path,
+                    "--to",
+                    copy,
+                    env={"SPANJUDGE_SECRET_KEY": SECRET_KEY},
+                    timeout=3600,
+                    check=True,
+                )
+            paths = copies
         servers = [stack.enter_context(fresh_server(path)) for path in paths]
         urls = [requests(server) for server in servers]
         return {name: _medians(servers, [each[name] for each in urls]) for name in urls[0]}
@@ -116,7 +139,7 @@ def timings(counts, keep=None):
 
 def _medians(servers, urls):
     """The servers take turns, so that a slow moment of the machine falls on all."""
-    rounds = [list(map(_ms, servers, urls)) for _ in range(10)]
+    rounds = [list(map(_ms, servers, urls)) for _ in range(6)]
     return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 

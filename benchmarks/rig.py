@@ -43,3 +43,14 @@ def memory_mb(pid, field="VmRSS"):
 
 def disk_bytes(database):
     return sum(os.path.getsize(path) for path in (database, f"{database}-wal") if os.path.exists(path))
+
+
+def cpu_seconds(pid):
+    """Linux only. Of the process itself, without its children."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def alerts():
+    """The fields that put alerts on a rule, unless the server is a release that has none."""
+    return {"alerts": [{"below": 0.5}, {"drop": 0.1}]} if source is None else {}

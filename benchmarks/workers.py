@@ -15,15 +15,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
+from benchmarks.rig import cpu_seconds
 from tests.fakes.judges import FakeJudge
 from tests.postgres import Postgres, new_database, query
 from tests.servers import ProcessServer, eventually
 from tests.traffic import chat
-
-
-def cpu_seconds(server):
-    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def measure(postgres, workers, options):
@@ -46,7 +42,7 @@ def measure(postgres, workers, options):
         eventually(lambda: judge.in_flight == min(options.limit, options.spans), 120)
         query(url, "ANALYZE")  # As autovacuum would have, on any but a new database.
 
-        began, cpu = time.time(), sum(map(cpu_seconds, nodes))
+        began, cpu = time.time(), sum(cpu_seconds(node.process.pid) for node in nodes)
         judge.release()
         while not (
             last := query(url, "SELECT max(created_at) FROM scores HAVING count(*) = %s", options.spans)
@@ -54,7 +50,7 @@ def measure(postgres, workers, options):
             assert time.time() < began + 600, log.read_text()
             time.sleep(0.5)
         assert len(judge.requests) == options.spans, "A span was judged twice"
-        cpu = sum(map(cpu_seconds, nodes)) - cpu
+        cpu = sum(cpu_seconds(node.process.pid) for node in nodes) - cpu
         return options.spans / (last[0][0] - began), 1000 * cpu / options.spans
 
 

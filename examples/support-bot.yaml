@@ -9,6 +9,8 @@ connections:
     isDefault: true
   - name: second-opinion
     provider: openai
+    redact: [email, phone, card, iban]
+    budgetUsdPerDay: 20
 
 templates:
   - name: Resolution
@@ -20,6 +22,11 @@ rules:
     evaluatorId: Relevance
     llmConnectionId: jev
     maxInvocationsPerHour: 5000
+    alerts: [{below: 0.9}, {silentMinutes: 60}]
+
+  # A check needs no judge, and costs nothing.
+  - name: No personal data leaks
+    evaluatorId: PII leak
 
   # Sees only the replies that the rule above is unsure of.
   - name: Reply is relevant, second opinion

@@ -41,8 +41,6 @@ _CODES = {
 _COMPRESSIONS = {b"\x1f": "gzip", b"\x78": "deflate"}
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_BODY_BYTES),
-    # By default gRPC shares a port that is taken, and the two servers then split the traffic unawares.
-    ("grpc.so_reuseport", 0),
     # A call that waits may send this much. Probing the bandwidth would raise it to whole messages.
     ("grpc.http2.lookahead_bytes", 256 << 10),
     ("grpc.http2.bdp_probe", 0),
@@ -139,7 +137,9 @@ def _ended_unread(context: Any) -> SpanjudgeError:
 
 
 @asynccontextmanager
-async def serving_grpc(ingest: Ingest, access: Access, address: str) -> AsyncIterator[int]:
+async def serving_grpc(
+    ingest: Ingest, access: Access, address: str, *, shared: bool = False
+) -> AsyncIterator[int]:
     """Gives the port. Raises `Invalid` if it cannot be had."""
     receiver = _Receiver(ingest, access)
     # A stream of one message is the same on the wire as a unary call, but its handler runs before it is read.
@@ -150,7 +150,8 @@ async def serving_grpc(ingest: Ingest, access: Access, address: str) -> AsyncIte
         )
         for name, signal in _SIGNALS.items()
     ]
-    server = grpc.aio.server(handlers=handlers, options=_OPTIONS)
+    # By default gRPC shares a port that is taken, and two unrelated servers would split the traffic unawares.
+    server = grpc.aio.server(handlers=handlers, options=[*_OPTIONS, ("grpc.so_reuseport", int(shared))])
     try:
         port = server.add_insecure_port(address)
     except RuntimeError:

@@ -3,28 +3,28 @@
 import asyncio
 import os
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 from rich.text import Text
 
 from rules_engine.cli import demo_traffic
+from rules_engine.cli.causes import print_why
 from rules_engine.cli.client import Client
 from rules_engine.cli.demo_traffic import SampleChat
 from rules_engine.cli.terminal import out, plain, say
 from rules_engine.errors import Unavailable
 from rules_engine.judges.kinds import PROVIDERS
-from rules_engine.judges.local import judge, process
 
 _T = TypeVar("_T")
 
 _RELEVANCE = "oodle-managed-relevance-v1"
-_OTHER_WORDS = "Is the information that {{query}} asks for given in {{generation}}?"
-#: The local model is seldom very sure, and the last stage has nobody to pass its doubts to.
-_LAST_LOCAL_GATE = 0.3
+_PII_LEAK = "oodle-managed-code-pii-leak-v1"
 _LOOK_SECONDS = 0.2
 
 
@@ -36,71 +36,77 @@ class _Stage:
 
 
 async def tour(url: str, key: str, *, keep_serving: bool) -> None:
-    first = "typesafe" if _has_key("typesafe") else "local"
-    second = next(filter(_has_key, ("openai", "anthropic", "google")), first)
-    _introduce(url, first, second)
-    if "local" in (first, second):
-        await _aside(partial(process.prepare, judge.DEFAULT_MODEL))
+    first = "typesafe" if _has_key("typesafe") else "cross-encoder"
+    providers = [first, *islice(filter(_has_key, ("openai", "anthropic", "google")), 1)]
+    _introduce(url, providers)
     with Client(url, key) as client:
-        stages = await _aside(partial(_set_up, client, first, second))
+        stages = await _aside(partial(_set_up, client, providers))
         sent = await _aside(partial(demo_traffic.send, url, key, demo_traffic.conversations()))
         say(f"Sent {len(sent)} conversations over OTLP. Does each reply answer its question?\n")
         shown: set[str] = set()
         while not await _aside(partial(_show_new_scores, client, stages, sent, shown)):  # noqa: ASYNC110
             await asyncio.sleep(_LOOK_SECONDS)
         await _aside(partial(_sum_up, client, stages, sent))
+        rule_id = await _aside(partial(_find_the_cause, client, url, key))
     if keep_serving:
-        _suggest(url, stages[0].rule_id, key)
+        _suggest(url, rule_id)
 
 
 def _has_key(provider: str) -> bool:
     return bool(os.environ.get(PROVIDERS[provider].key_variable, "").strip())
 
 
-def _introduce(url: str, first: str, second: str) -> None:
+def _introduce(url: str, providers: list[str]) -> None:
     def name(provider: str) -> str:
-        if provider == "local":
-            return f"the local model, {judge.DEFAULT_MODEL}"
+        if provider == "cross-encoder":
+            return "a small local model, which needs no key. Its first use downloads 90 MB"
         label = "Jev" if provider == "typesafe" else provider
         return f"{label}, with the key in {PROVIDERS[provider].key_variable}"
 
     say(f"spanjudge is running. Its console is at {url}\n", "bold")
-    say(f"First stage:  {name(first)}")
-    say(f"When unsure:  {name(second)}{', asked in other words' if first == second else ''}")
-    if first == "local":
-        say("The local model needs no key, but it is a weak judge, and its first use downloads 1 GB.", "dim")
-        say("For good judges, set TYPESAFE_API_KEY, and OPENAI_API_KEY or ANTHROPIC_API_KEY.", "dim")
-    say()
+    say(f"First stage:  {name(providers[0])}")
+    nobody = "it stays undecided. Set OPENAI_API_KEY or ANTHROPIC_API_KEY for a second opinion"
+    say(f"When unsure:  {name(providers[1]) if providers[1:] else nobody}\n")
 
 
-def _set_up(client: Client, first: str, second: str) -> list[_Stage]:
-    def ensure(path: str, body: dict[str, Any]) -> str:
-        """A database that was kept has these already."""
-        known = next((item for item in client.pages(path) if item["name"] == body["name"]), None)
-        if known is None:
-            return str(client.call("POST", path, body)["id"])
-        return str(client.call("PUT" if "provider" in body else "PATCH", f"{path}/{known['id']}", body)["id"])
+def _ensure(client: Client, path: str, body: dict[str, Any]) -> str:
+    """Creates a thing, or updates it in a database that was kept. Gives its id."""
+    known = next((item for item in client.pages(path) if item["name"] == body["name"]), None)
+    if known is None:
+        return str(client.call("POST", path, body)["id"])
+    return str(client.call("PUT" if "provider" in body else "PATCH", f"{path}/{known['id']}", body)["id"])
 
-    def stage(provider: str, name: str, template_id: str, **settings: Any) -> _Stage:
-        # A connection of its own lets an escalation be judged while the first stage is still busy.
-        connection = {"name": f"{name} ({provider})", "provider": provider}
-        connection_id = ensure(
-            "/llm-connections", connection | ({"maxConcurrency": 1} if provider == "local" else {})
+
+def _set_up(client: Client, providers: list[str]) -> list[_Stage]:
+    stages: list[_Stage] = []
+    for provider, name in zip(providers, ("Relevance", "Second opinion"), strict=False):
+        connection_id = _ensure(
+            client, "/llm-connections", {"name": f"{name} ({provider})", "provider": provider}
         )
-        rule = {"name": name, "evaluatorId": template_id, "llmConnectionId": connection_id, **settings}
-        return _Stage(
-            provider, connection_id, ensure("/evaluation-rules", rule | {"maxInvocationsPerHour": 1000})
-        )
+        rule = {
+            "name": name,
+            "evaluatorId": _RELEVANCE,
+            "llmConnectionId": connection_id,
+            "maxInvocationsPerHour": 1000,
+            "filters": [{"name": "service_name", "type": "neq", "value": demo_traffic.ORDER_BOT}],
+            "dependsOnRuleIds": [stage.rule_id for stage in stages] or None,
+        }
+        stages.append(_Stage(provider, connection_id, _ensure(client, "/evaluation-rules", rule)))
+    return stages
 
-    opening = stage(first, "Relevance", _RELEVANCE)
-    template_id, params = _RELEVANCE, None
-    if first == second:
-        template_id = ensure("/eval-templates", {"name": "Relevance, in other words", "prompt": _OTHER_WORDS})
-        params = {"decision": {"confidence": _LAST_LOCAL_GATE}} if second == "local" else None
-    return [
-        opening,
-        stage(second, "Second opinion", template_id, dependsOnRuleIds=[opening.rule_id], modelParams=params),
-    ]
+
+def _find_the_cause(client: Client, url: str, key: str) -> str:
+    """Puts a free check on a bot whose new version is worse, asks why it fails, and gives the check's id."""
+    only = [{"name": "service_name", "type": "eq", "value": demo_traffic.ORDER_BOT}]
+    check = {"name": "No leaks", "evaluatorId": _PII_LEAK, "filters": only, "alerts": [{"below": 0.95}]}
+    rule_id = _ensure(client, "/evaluation-rules", check)
+    sent = demo_traffic.send(url, key, demo_traffic.order_updates())
+    say(f"\nSent {len(sent)} replies of an order bot, which a free check searches for personal data.")
+    while client.call("GET", "/evaluations", ruleId=rule_id, status="pending", limit=1)["data"]:
+        time.sleep(_LOOK_SECONDS)
+    say("$ spanjudge why 'No leaks'\n", "dim")
+    print_why(client.call("GET", f"/evaluation-rules/{rule_id}/why"))
+    return rule_id
 
 
 def _show_new_scores(
@@ -146,22 +152,19 @@ def _line(score: dict[str, Any], conversation: SampleChat) -> Text:
 def _sum_up(client: Client, stages: list[_Stage], sent: dict[str, SampleChat]) -> None:
     verdicts = [row for row in client.pages("/verdicts", ruleId=stages[0].rule_id) if row["traceId"] in sent]
     passed = [row["passed"] for row in verdicts]
-    first, second = (sum(row["decidedBy"] == stage.rule_id for row in verdicts) for stage in stages)
     say(
         f"\n{passed.count(True)} passed, {passed.count(False)} failed, {passed.count(None)} undecided.",
         "bold",
     )
-    say(f"The first stage decided {first}, and the second {second} of those that were escalated to it.")
+    for stage in stages[1:]:
+        say(f"The second stage decided {sum(row['decidedBy'] == stage.rule_id for row in verdicts)} of them.")
 
 
-def _suggest(url: str, rule_id: str, key: str) -> None:
-    header = ' -H "X-API-Key: $SPANJUDGE_API_KEY"' if key else ""
+def _suggest(url: str, rule_id: str) -> None:
     say("\nThe server is still running. Try next:", "bold")
-    say(f"  Open the console      {url}")
+    say(f"  See the cause         {url}/evaluators/{rule_id}/why")
     say(f"  Send your own spans   export OTEL_EXPORTER_OTLP_ENDPOINT={url}")
     say("                        export OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf")
-    say(f"  List unsure scores    curl{header} '{url}/api/public/v2/scores?unsure=true'")
-    say(f"  See final verdicts    curl{header} '{url}/api/public/verdicts?ruleId={rule_id}'")
     say("Press Ctrl-C to stop.")
 
 

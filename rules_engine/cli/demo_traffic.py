@@ -1,6 +1,8 @@
 """The demo's conversations, sent as an instrumented application would send them."""
 
+import calendar
 import json
+import random
 import tomllib
 from dataclasses import dataclass
 from importlib.resources import files
@@ -13,6 +15,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import SpanKind, Tracer
 
+ORDER_BOT = "order-bot"
+_NOTES = {"acme": "deliver to gate 2.", "globex": "bill accounts@globex.example.", "initech": "ring twice."}
+
 
 @dataclass(frozen=True, slots=True)
 class SampleChat:
@@ -20,6 +25,8 @@ class SampleChat:
     system: str
     #: The user and the assistant in turn. The last is the reply.
     turns: list[str]
+    customer: str = "acme"
+    version: str = "v1"
 
 
 def conversations() -> list[SampleChat]:
@@ -29,6 +36,23 @@ def conversations() -> list[SampleChat]:
         for name, app in services.items()
     ]
     return [chat for chat in chain.from_iterable(zip_longest(*each)) if chat]
+
+
+def order_updates() -> list[SampleChat]:
+    """A bot whose second prompt quotes a customer's account notes. One customer's notes hold an address."""
+    draws, found = random.Random(0), []
+    for number in range(300):
+        version, customer = (
+            draws.choice(["v1", "v2"] if number >= 100 else ["v1"]),
+            draws.choice(list(_NOTES)),
+        )
+        reply = f"Order {1000 + number} leaves our warehouse on {draws.choice(calendar.day_name)}."
+        reply += f" Your account notes say: {_NOTES[customer]}" if version == "v2" else ""
+        turns = [f"Where is order {1000 + number}?", reply]
+        found.append(
+            SampleChat(ORDER_BOT, "You tell customers about their orders.", turns, customer, version)
+        )
+    return found
 
 
 def send(url: str, key: str, chosen: list[SampleChat]) -> dict[str, SampleChat]:
@@ -54,10 +78,12 @@ def _trace(tracer: Tracer, conversation: SampleChat) -> str:
     attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.request.model": "demo-model",
+        "prompt.version": conversation.version,
         "gen_ai.system_instructions": json.dumps([{"type": "text", "content": conversation.system}]),
         "gen_ai.input.messages": json.dumps(messages[:-1]),
         "gen_ai.output.messages": json.dumps(messages[-1:]),
     }
-    with tracer.start_as_current_span("POST /chat", kind=SpanKind.SERVER) as request:
+    about = {"customer": conversation.customer}
+    with tracer.start_as_current_span("POST /chat", kind=SpanKind.SERVER, attributes=about) as request:
         tracer.start_span("chat demo-model", kind=SpanKind.CLIENT, attributes=attributes).end()
     return f"{request.get_span_context().trace_id:032x}"

@@ -26,6 +26,7 @@ def serve(
     database: Annotated[str | None, _flag("A SQLite file, or a postgresql:// URL.", "spanjudge.db")] = None,
     config: Annotated[Path | None, typer.Option(help="A file to apply at start, as apply does.")] = None,
     role: Annotated[str | None, _flag("On PostgreSQL: api, worker or all.", "all")] = None,
+    workers: Annotated[int | None, _flag("On PostgreSQL: processes, one for each core.", "1")] = None,
     span_retention_days: Annotated[float | None, _flag("0 keeps spans for ever.", "30")] = None,
     score_retention_days: Annotated[float | None, _flag("0 keeps scores for ever.", "0")] = None,
     content_wait_seconds: Annotated[float | None, _flag("The wait for content in log records.", "8")] = None,
@@ -38,10 +39,17 @@ def serve(
     from rules_engine.server.assembly import run
     from rules_engine.server.settings import load_settings
 
-    run(load_settings(**flags), _announce)
+    if (settings := load_settings(**flags)).workers == 1:
+        return run(settings, _keep_serving)
+    from rules_engine.server.processes import supervise
+
+    return supervise(settings, _announce)
 
 
-async def _announce(server: "Server") -> None:
-    grpc = f", with OTLP/gRPC at {server.grpc_address}" if server.grpc_address else ""
-    say(f"spanjudge is ready at {server.url}{grpc}")
+async def _keep_serving(server: "Server") -> None:
+    _announce(server.url, server.grpc_address)
     await asyncio.Future()
+
+
+def _announce(url: str, grpc_address: str) -> None:
+    say(f"spanjudge is ready at {url}{f', with OTLP/gRPC at {grpc_address}' if grpc_address else ''}")

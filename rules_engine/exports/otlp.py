@@ -16,7 +16,7 @@ from rules_engine.exports.courier import Courier, Round
 from rules_engine.exports.receipts import Receipt, send
 from rules_engine.exports.settings import OtlpSettings
 from rules_engine.judges.calls import retry_delay
-from rules_engine.judges.hosted.http import make_client
+from rules_engine.judges.hosted.http import HttpClient
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import outbox
 from rules_engine.store.sql import Tx
@@ -40,7 +40,7 @@ class HttpTransport:
     def __init__(self, settings: OtlpSettings) -> None:
         self._url = settings.url
         self._headers = {"user-agent": "spanjudge", **settings.headers, "content-type": _PROTOBUF}
-        self._client = make_client(1)
+        self._client = HttpClient(1)
 
     async def export(self, request: bytes) -> Receipt | bytes:
         reply = await send(self._client, self._url, self._headers, request)
@@ -52,7 +52,7 @@ class HttpTransport:
         return reply.content
 
     async def close(self) -> None:
-        await self._client.aclose()
+        await self._client.close()
 
 
 class ScoreCourier(Courier):

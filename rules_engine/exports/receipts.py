@@ -7,7 +7,7 @@ from typing import Literal
 import httpx
 
 from rules_engine.judges.hosted.failures import wait_hint
-from rules_engine.judges.hosted.http import NoResponse, NoWay, Response, post
+from rules_engine.judges.hosted.http import HttpClient, NoResponse, NoWay, Response
 
 DEADLINE_SECONDS = 15.0
 
@@ -27,11 +27,11 @@ class Receipt:
 
 
 async def send(
-    client: httpx.AsyncClient, url: httpx.URL, headers: Mapping[str, str], body: bytes
+    client: HttpClient, url: httpx.URL, headers: Mapping[str, str], body: bytes
 ) -> Response | Receipt:
     """The reply if it is a success, and otherwise what went wrong."""
     try:
-        response = await post(client, url, headers, body, DEADLINE_SECONDS)
+        response = await client.post(url, headers, body, DEADLINE_SECONDS)
     except NoWay as error:
         return Receipt("failed", str(error))
     except NoResponse as error:

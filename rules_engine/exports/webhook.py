@@ -12,7 +12,7 @@ import orjson
 from rules_engine.exports.courier import Courier, Round
 from rules_engine.exports.receipts import Receipt, send
 from rules_engine.exports.settings import WebhookSettings
-from rules_engine.judges.hosted.http import make_client
+from rules_engine.judges.hosted.http import HttpClient
 from rules_engine.pipeline.runtime import Notice, Runtime
 from rules_engine.rules.redaction import Redactor
 from rules_engine.spans.text import clean_text
@@ -50,7 +50,7 @@ class NoticeCourier(Courier):
     def __init__(self, runtime: Runtime, settings: WebhookSettings) -> None:
         super().__init__(runtime)
         self._settings = settings
-        self._client = make_client(1)
+        self._client = HttpClient(1)
 
     def post(self, tx: Tx, notice: Notice) -> None:
         now, text, details = self._runtime.clock(), notice.text, dict(notice.details)
@@ -87,7 +87,7 @@ class NoticeCourier(Courier):
             passed_over.append(message.id)
 
     async def close(self) -> None:
-        await self._client.aclose()
+        await self._client.close()
 
     async def _send(self, message: OutboxRow) -> Receipt | None:
         """Sends one notice, and gives what went wrong, or None."""

@@ -58,10 +58,13 @@ class _Uvicorn(uvicorn.Server):
 
 @asynccontextmanager
 async def serving(
-    settings: Settings, environ: Mapping[str, str] = os.environ, clock: Callable[[], float] = time.time
+    settings: Settings,
+    environ: Mapping[str, str] = os.environ,
+    clock: Callable[[], float] = time.time,
+    listener: socket.socket | None = None,
 ) -> AsyncIterator[Server]:
     """Runs a server. On the way out it stops receiving, then finishes or gives back the work in hand."""
-    _check(settings)
+    check_settings(settings)
     options = PipelineOptions(
         settings.span_retention_days * DAY,
         settings.score_retention_days * DAY,
@@ -74,7 +77,7 @@ async def serving(
             settings.database, secret_key=secret_key, options=options, environ=environ, clock=clock
         )
         stack.callback(pipeline.database.close)
-        listener = stack.enter_context(_listen(settings.host, settings.port))
+        listener = stack.enter_context(listener or listen(settings.host, settings.port))
         access = Access(pipeline, settings.api_key.get_secret_value(), settings.ingest_key.get_secret_value())
         app = create_app(pipeline, access)
         console.install(app)
@@ -111,7 +114,11 @@ async def serving(
             await running
 
 
-def run(settings: Settings, main: Callable[[Server], Coroutine[Any, Any, None]]) -> None:
+def run(
+    settings: Settings,
+    main: Callable[[Server], Coroutine[Any, Any, None]],
+    listener: socket.socket | None = None,
+) -> None:
     """Starts `main` once the server is up, and serves until it ends, or until SIGINT or SIGTERM."""
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("rules_engine").setLevel(settings.log_level.upper())
@@ -120,7 +127,7 @@ def run(settings: Settings, main: Callable[[Server], Coroutine[Any, Any, None]])
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-        async with serving(settings) as server:
+        async with serving(settings, listener=listener) as server:
             # What start-up made stays for good. Left alone, the collector would walk it many times a second.
             gc.freeze()
             gc.set_threshold(20_000)
@@ -144,12 +151,13 @@ def loop_factory(settings: Settings) -> Callable[[], asyncio.AbstractEventLoop] 
     return uvicorn.Config("", log_config=None).get_loop_factory()
 
 
-def _check(settings: Settings) -> None:
+def check_settings(settings: Settings) -> None:
     if not settings.api_key.get_secret_value() and not is_loopback(settings.host):
         remedy = "Set SPANJUDGE_API_KEY, or keep to 127.0.0.1."
         raise Invalid("--host", f"without a key, {settings.host} would let anyone read your spans", remedy)
-    if settings.role != "all" and not is_postgres_url(settings.database):
-        raise Invalid("--role", "one process does everything on SQLite", "Leave it out, or use PostgreSQL.")
+    if (settings.role != "all" or settings.workers > 1) and not is_postgres_url(settings.database):
+        flag = "--workers" if settings.workers > 1 else "--role"
+        raise Invalid(flag, "one process does everything on SQLite", "Leave it out, or use PostgreSQL.")
 
 
 async def _start_grpc(stack: AsyncExitStack, settings: Settings, pipeline: Pipeline, access: Access) -> str:
@@ -159,7 +167,9 @@ async def _start_grpc(stack: AsyncExitStack, settings: Settings, pipeline: Pipel
 
     address = _address(settings.host, settings.grpc_port)
     try:
-        await stack.enter_async_context(serving_grpc(pipeline.ingest, access, address))
+        await stack.enter_async_context(
+            serving_grpc(pipeline.ingest, access, address, shared=settings.workers > 1)
+        )
     except Invalid as error:
         if "grpc_port" in settings.model_fields_set:
             raise
@@ -168,7 +178,7 @@ async def _start_grpc(stack: AsyncExitStack, settings: Settings, pipeline: Pipel
     return address
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET

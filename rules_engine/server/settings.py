@@ -21,6 +21,7 @@ class Settings(BaseSettings):
     database: str = Field(default="spanjudge.db", min_length=1, repr=False)
     config: Path | None = None
     role: Literal["all", "api", "worker"] = "all"
+    workers: int = Field(default=1, ge=1, le=64)
     span_retention_days: float = Field(default=30, ge=0)
     score_retention_days: float = Field(default=0, ge=0)
     content_wait_seconds: float = Field(default=8, ge=0, le=3600)

@@ -22,6 +22,7 @@ def test_bad_settings_are_named_without_a_traceback(server, tmp_path):
         (["--database", junk], {}, "not a database"),
         (["--database", "mysql://user:hidden@localhost/x"], {}, "mysql:// is not supported"),
         (["--role", "worker"], {}, "PostgreSQL"),
+        (["--workers", "2"], {}, "--workers: one process"),
     ]
     for flags, env, cause in cases:
         result = spanjudge("serve", "--database", "other.db", *flags, env=env, cwd=tmp_path)
@@ -40,6 +41,7 @@ def test_the_demo_uses_the_judges_whose_keys_are_set(judge, second_judge):
     assert len(judge.requests) == len(conversations())
     assert result.stdout.count("unsure, escalated") == len(second_judge.requests) > 0
     assert f"{len(conversations())} passed, 0 failed" in result.stdout
+    assert re.search(r"v2.*globex|globex.*v2", result.stdout.partition("spanjudge why")[2].split("\n")[2])
 
 
 @pytest.mark.heavy
@@ -48,7 +50,7 @@ def test_with_no_keys_the_demo_runs_on_the_real_local_model():
     result = spanjudge(*DEMO, timeout=1700)
 
     assert result.returncode == 0, result.stderr
-    assert "the local model" in result.stdout
+    assert "a small local model" in result.stdout
     assert re.search(r"pass +Which herb goes into classic pesto", result.stdout)
-    assert re.search(r"fail +Why is the printer offline", result.stdout)
-    assert re.search(r"^Second opinion", result.stdout, re.MULTILINE)
+    assert re.search(r"unsure +What can I use instead of buttermilk", result.stdout)
+    assert " 0 failed" in result.stdout

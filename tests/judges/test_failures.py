@@ -3,6 +3,7 @@ import socket
 import time
 from email.utils import formatdate
 
+import httpx
 import pytest
 
 from rules_engine.judges.hosted import http
@@ -191,9 +192,12 @@ def test_a_redirect_is_not_followed(fake):
 
 def test_a_client_keeps_no_cookies(fake):
     async def twice():
-        async with http.make_client(1) as client:
-            for _ in range(2):
-                await client.post(f"{fake.url}/v1/systemone", json={"model": "m", "questions": {}})
+        client = http.HttpClient(1)
+        for _ in range(2):
+            await client.post(
+                httpx.URL(f"{fake.url}/v1/systemone"), {}, b'{"model": "m", "questions": {}}', 10
+            )
+        await client.close()
 
     fake.fail = lambda call: raw(200, "", {"set-cookie": "session=1"})
     asyncio.run(twice())

@@ -1,26 +1,36 @@
 """The one place where outbound HTTP clients are made, and a POST with a bounded reply."""
 
 import asyncio
+import io
 import re
+import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
 
 import httpx
 
 from rules_engine.judges.hosted.network import BadNetworkSetting, proxy_for, trust_for
 
+if TYPE_CHECKING:
+    import aiohttp
+    import yarl
+
 MAX_REPLY_BYTES = 4 * 1024 * 1024
 
 #: aiohttp puts the TLS context's repr in its errors.
 _TLS_REPR = re.compile(r" ssl:(?:<[^>]*>|\w+)")
-_NO_STREAM = httpx.ByteStream(b"")
+_NAMED_URL = re.compile(r" for https?://\S+")
+#: aiohttp sends a longer body piece by piece only if it comes as a file.
+_LONGEST_WRITE = 1 << 19
 
 
 @dataclass(frozen=True, slots=True)
 class Response:
     status: int
-    headers: httpx.Headers
+    #: Names match in any letter case.
+    headers: Mapping[str, str]
     #: Empty when `oversize`.
     content: bytes
     oversize: bool = False
@@ -29,117 +39,117 @@ class Response:
 class NoResponse(Exception):
     """The network failed, or the deadline passed."""
 
+    def __init__(self, message: str, *, maybe_received: bool = False) -> None:
+        #: False when the request cannot have reached the host.
+        self.maybe_received = maybe_received
+        super().__init__(message)
+
 
 class NoWay(NoResponse):
     """A proxy, a certificate or a setting stops every call. The message names no host and no secret."""
 
 
-class _NoCookies(httpx.Cookies):
-    def extract_cookies(self, response: httpx.Response) -> None:
-        """Searching each reply for cookies, which nothing here needs, takes a fifth of a call's CPU."""
+class _Way(NamedTuple):
+    """How one URL is reached."""
+
+    session: "aiohttp.ClientSession"
+    url: "yarl.URL"
+    proxy: str | None
 
 
-class _Client(httpx.AsyncClient):
-    cookies: Any = _NoCookies()
+class HttpClient:
+    """Posts to a few URLs, over kept connections. It follows no redirect and keeps no cookie.
 
+    It is aiohttp, because httpx takes twice the CPU for a call, and its pool collapses at 64 calls in flight.
+    """
 
-class _Transport(httpx.AsyncBaseTransport):
-    """Finds the way to a host at the first call to it, so that a bad setting is that call's error."""
-
-    def __init__(self, limits: httpx.Limits) -> None:
-        self._limits = limits
+    def __init__(self, max_connections: int) -> None:
+        self._max_connections = max_connections
         self._opening = asyncio.Lock()
-        self._by_origin: dict[tuple[str, bytes], httpx.AsyncBaseTransport] = {}
+        self._ways: dict[httpx.URL, _Way] = {}
 
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        url = request.url
-        if (origin := (url.scheme, url.netloc)) not in self._by_origin:
-            async with self._opening:
-                if origin not in self._by_origin:
-                    self._by_origin[origin] = await asyncio.to_thread(self._open, url)
-        return await self._by_origin[origin].handle_async_request(request)
+    async def post(
+        self, url: httpx.URL, headers: Mapping[str, str], content: bytes, deadline_seconds: float
+    ) -> Response:
+        """Sends one request and reads its reply, all within the deadline. Raises only `NoResponse`."""
+        # With no compression, the bound on the bytes read is also a bound on memory.
+        headers = {**headers, "accept-encoding": "identity"}
+        data = io.BytesIO(content) if len(content) > _LONGEST_WRITE else content
+        try:
+            async with asyncio.timeout(deadline_seconds):
+                way = self._ways.get(url) or await self._open(url)
+                async with way.session.post(
+                    way.url, data=data, headers=headers, proxy=way.proxy, allow_redirects=False
+                ) as response:
+                    body = bytearray()
+                    while chunk := await response.content.readany():
+                        body += chunk
+                        if len(body) > MAX_REPLY_BYTES:
+                            return Response(response.status, response.headers, b"", oversize=True)
+                    return Response(response.status, response.headers, bytes(body))
+        except TimeoutError:
+            raise NoResponse(
+                f"no complete reply within the deadline of {deadline_seconds:g} s", maybe_received=True
+            ) from None
+        except BadNetworkSetting as error:
+            raise NoWay(str(error)) from None
+        except Exception as error:
+            if explained := _explained(error):
+                raise explained from None
+            raise
 
-    def _open(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
-        """Importing aiohttp and loading certificates would each hold up the event loop for 0.1 s or more."""
-        from httpx_aiohttp import AiohttpTransport  # httpx's own pool collapses at 64 calls in flight.
+    async def close(self) -> None:
+        for way in self._ways.values():
+            await way.session.close()
 
-        proxy = proxy_for(url)
-        return AiohttpTransport(trust_for(url, proxy), limits=self._limits, proxy=proxy)
+    async def _open(self, url: httpx.URL) -> _Way:
+        """Finds the way at the first call, so that a bad setting is that call's error."""
+        async with self._opening:
+            if url not in self._ways:
+                # Importing aiohttp and loading certificates would each hold up the event loop for 0.1 s.
+                await asyncio.to_thread(import_module, "aiohttp")
+                trust = await asyncio.to_thread(trust_for, url, proxy := proxy_for(url))
+                self._ways[url] = self._way(url, proxy, trust)
+        return self._ways[url]
 
-    async def aclose(self) -> None:
-        for transport in self._by_origin.values():
-            await transport.aclose()
-
-
-def make_client(max_connections: int) -> httpx.AsyncClient:
-    """A client that follows no redirect. It has no timeouts, so give each call a deadline, as `post` does."""
-    limits = httpx.Limits(
-        max_connections=max_connections, max_keepalive_connections=max_connections, keepalive_expiry=15
-    )
-    return _Client(transport=_Transport(limits), trust_env=False, timeout=None, follow_redirects=False)
-
-
-async def post(
-    client: httpx.AsyncClient,
-    url: httpx.URL | str,
-    headers: Mapping[str, str],
-    content: bytes,
-    deadline_seconds: float,
-) -> Response:
-    """Sends one request and reads its reply, all within the deadline. Raises only `NoResponse`."""
-    # With no compression, the bound on the bytes read is also a bound on memory.
-    headers = {**headers, "accept-encoding": "identity"}
-    # Given a stream, httpx leaves Host and Content-Length to aiohttp, which is quicker at them.
-    request = httpx.Request("POST", url, headers=headers, stream=httpx.ByteStream(content))
-    request.read()
-    try:
-        async with asyncio.timeout(deadline_seconds):
-            response = await client.send(request, stream=True)
-            try:
-                body = bytearray()
-                async for chunk in cast(httpx.AsyncByteStream, response.stream):
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        return Response(response.status_code, response.headers, b"", oversize=True)
-                return Response(response.status_code, response.headers, bytes(body))
-            finally:
-                await response.aclose()
-                # The stream and the response refer to each other, which would keep the request's body alive.
-                response.stream = _NO_STREAM
-    except TimeoutError:
-        raise NoResponse(f"no complete reply within the deadline of {deadline_seconds:g} s") from None
-    except BadNetworkSetting as error:
-        raise NoWay(str(error)) from None
-    except Exception as error:
+    def _way(self, url: httpx.URL, proxy: httpx.Proxy | None, trust: ssl.SSLContext | bool) -> _Way:
         import aiohttp
+        import yarl
 
-        if isinstance(error, aiohttp.ClientResponseError):  # Its text quotes the URL.
-            raise NoResponse("the reply is not HTTP") from None
-        if isinstance(
-            error, httpx.HTTPError | httpx.InvalidURL | aiohttp.ClientError | OSError | UnicodeError
-        ):
-            raise _explained(error) from None
-        raise
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=trust, limit=self._max_connections, keepalive_timeout=15),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),
+            auto_decompress=False,
+        )
+        user, password = (proxy and proxy.auth) or (None, None)
+        through = proxy and str(yarl.URL(str(proxy.url)).with_user(user).with_password(password))
+        return _Way(session, yarl.URL(str(url), encoded=True), through)
 
 
-def _explained(error: Exception) -> NoResponse:
+def _explained(error: Exception) -> NoResponse | None:
+    """A fault of the network, in words that hold no URL. None for any other error."""
     import aiohttp
 
-    cause = error.__cause__
-    if isinstance(cause, aiohttp.ClientConnectorCertificateError):
-        refusal = cause.certificate_error
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        refusal = error.certificate_error
         why = getattr(refusal, "verify_message", None) or type(refusal).__name__
         return NoWay(
             f"the host's certificate is not trusted ({why.partition(',')[0]}). "
             "Add its authority to the system's store, or name a PEM file in SSL_CERT_FILE"
         )
-    if isinstance(cause, aiohttp.ClientHttpProxyError):
-        problem = f"the proxy refused the connection (HTTP {cause.status})"
-        if cause.status in (401, 403, 407):
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        problem = f"the proxy refused the connection (HTTP {error.status})"
+        if error.status in (401, 403, 407):
             return NoWay(
                 f"{problem}. Check its rules and the password in its URL, or list the host in NO_PROXY"
             )
         return NoResponse(problem)
-    text = _TLS_REPR.sub("", str(error)) or type(error).__name__
-    is_proxy = isinstance(cause, aiohttp.ClientProxyConnectionError)
-    return NoResponse(f"the proxy cannot be reached: {text}" if is_proxy else text)
+    if isinstance(error, aiohttp.ClientResponseError | aiohttp.InvalidURL):
+        return NoResponse("the reply is not HTTP" if hasattr(error, "status") else "the URL is not valid")
+    if not isinstance(error, aiohttp.ClientError | OSError | UnicodeError):
+        return None
+    text = _NAMED_URL.sub("", _TLS_REPR.sub("", str(error))) or type(error).__name__
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return NoResponse(f"the proxy cannot be reached: {text}")
+    return NoResponse(text, maybe_received=not isinstance(error, aiohttp.ClientConnectorError))

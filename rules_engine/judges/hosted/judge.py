@@ -66,7 +66,7 @@ class RemoteJudge:
         self._cap = ReplyCap(wire.requires_cap)
         self._probes: dict[str, asyncio.Task[Usage]] = {}
         self._pricer = Pricer(connection, host.url, host.price_vendor)
-        self._client: httpx.AsyncClient | None = None
+        self._client: http.HttpClient | None = None
         base = httpx.URL("" if host.obstacle else host.url)
         path = base.raw_path.partition(b"?")[0].decode("ascii")
         self._url = base.copy_with(path=wire.path(path.rstrip("/")))
@@ -92,7 +92,7 @@ class RemoteJudge:
             probe.cancel()
         client, self._client = self._client, None
         if client is not None:
-            await client.aclose()
+            await client.close()
 
     async def _probe(self, harmless: Request) -> Usage:
         """Raises unless the host takes a harmless question. Calls that were blocked together share one."""
@@ -138,15 +138,13 @@ class RemoteJudge:
     async def _send(self, body: dict[str, Any], key_header: list[tuple[str, str]]) -> http.Response:
         headers = {**_HEADERS, **self._wire.headers(body), **dict(key_header), **self._headers}
         if self._client is None:
-            self._client = http.make_client(self._pool_size)
+            self._client = http.HttpClient(self._pool_size)
         try:
-            return await http.post(
-                self._client, self._url, headers, _encode(body), self._host.deadline_seconds
-            )
+            return await self._client.post(self._url, headers, _encode(body), self._host.deadline_seconds)
         except http.NoResponse as error:
             kind = ConnectionDown if isinstance(error, http.NoWay) else TryLater
             failure = kind(f"the call to {self._url.host} failed: {self._tidy(str(error))}")
-            failure.maybe_billed = kind is TryLater and not isinstance(error.__context__, httpx.ConnectError)
+            failure.maybe_billed = error.maybe_received
             raise failure from None
 
     async def _reply(

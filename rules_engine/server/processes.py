@@ -1,0 +1,87 @@
+"""`serve --workers`: several whole nodes on one machine, which share its ports and one PostgreSQL
+database.
+"""
+
+import asyncio
+import logging
+import multiprocessing
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+
+from rules_engine.errors import Invalid, SpanjudgeError, Unavailable
+from rules_engine.server.assembly import Server, check_settings, listen, run
+from rules_engine.server.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def supervise(settings: Settings, announce: Callable[[str, str], None]) -> None:
+    """Runs the nodes until SIGINT or SIGTERM, and replaces one that dies.
+
+    `announce` gets the URL and the gRPC address once all are ready.
+    """
+    check_settings(settings)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    nodes: list[BaseProcess] = []
+    with listen(settings.host, settings.port) as listener:
+        try:
+            starting = [_start(settings, listener, nodes) for _ in range(settings.workers)]
+            announce(*[_ready(pipe) for pipe in starting][0])  # noqa: RUF015
+            while True:
+                wait([node.sentinel for node in nodes])
+                for dead in [node for node in nodes if not node.is_alive()]:
+                    log.warning("A worker ended with the code %s, and is replaced.", dead.exitcode)
+                    nodes.remove(dead)
+                    time.sleep(1)
+                    with suppress(SpanjudgeError):  # It ends, and is tried again.
+                        _ready(_start(settings.model_copy(update={"config": None}), listener, nodes))
+        except KeyboardInterrupt:
+            pass
+        finally:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_IGN)
+            for node in nodes:
+                node.terminate()
+            for node in nodes:
+                node.join()
+
+
+def _start(settings: Settings, listener: socket.socket, nodes: list[BaseProcess]) -> Connection:
+    """Adds a node to the list, and gives the pipe on which it reports its start."""
+    ours, theirs = multiprocessing.Pipe(duplex=False)
+    node = multiprocessing.get_context("spawn").Process(target=_serve, args=(settings, listener, theirs))
+    with theirs:
+        node.start()
+    nodes.append(node)
+    return ours
+
+
+def _ready(pipe: Connection) -> tuple[str, str]:
+    """Waits for a node's addresses, or raises what kept it from starting."""
+    try:
+        with pipe:
+            state, first, second = pipe.recv()
+    except EOFError:
+        raise Unavailable("A worker ended while it started.") from None
+    if state != "ready":
+        raise Invalid("", first) if state == "invalid" else Unavailable(first)
+    return first, second
+
+
+def _serve(settings: Settings, listener: socket.socket, pipe: Connection) -> None:
+    async def until_orphaned(server: Server) -> None:
+        pipe.send(("ready", server.url, server.grpc_address))
+        parent = multiprocessing.parent_process()
+        while parent and parent.is_alive():  # noqa: ASYNC110
+            await asyncio.sleep(0.5)
+
+    try:
+        run(settings, until_orphaned, listener)
+    except SpanjudgeError as error:
+        with suppress(OSError):  # The parent has heard the same from another.
+            pipe.send(("invalid" if isinstance(error, Invalid) else "unavailable", str(error), ""))
