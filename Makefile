@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench pins oldest wheels
+.PHONY: demo test lint docs bench pins oldest wheels
 
 demo: $(VENV)/.demo
 	$(BIN)/spanjudge demo $(ARGS)
@@ -18,6 +18,11 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The screenshots need Chromium.
+docs: $(VENV)/.dev
+	$(BIN)/python -m tests.docs.reference
+	$(BIN)/python -m tests.docs.screenshots
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.speed $(ARGS)

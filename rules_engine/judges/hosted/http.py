@@ -123,7 +123,7 @@ class HttpClient:
             auto_decompress=False,
         )
         user, password = (proxy and proxy.auth) or (None, None)
-        through = proxy and str(yarl.URL(str(proxy.url)).with_user(user).with_password(password))
+        through = str(yarl.URL(str(proxy.url)).with_user(user).with_password(password)) if proxy else None
         return _Way(session, yarl.URL(str(url), encoded=True), through)
 
 
