@@ -217,7 +217,7 @@ def by_arrival(tx: Tx, ids: range, kind: str, limit: int) -> Sequence[Any]:
 def trace_starting(tx: Tx, digits: str) -> str | None:
     """The id of a trace that starts with these hexadecimal digits."""
     found: str | None = tx.scalar(
-        select(SPANS.c.trace_id).where(SPANS.c.trace_id.between(digits, digits + "g")).limit(1)
+        select(SPANS.c.trace_id).where(SPANS.c.trace_id >= digits, SPANS.c.trace_id < digits + "g").limit(1)
     )
     return found
 

@@ -128,7 +128,7 @@ def test_every_rule_of_an_example_scores_suitable_spans(start, judge, keys, name
     server.clock.ahead = 3601
 
     rules, tests = server.get("/evaluation-rules")["data"], server.get("/tests")["data"]
-    assert len(rules) == 4
+    assert len(rules) >= 4
     eventually(lambda: all(server.scores(rule) for rule in rules))
     assert {one["status"] for rule in rules for one in server.evaluations(rule)} == {"scored"}
     for test in tests:

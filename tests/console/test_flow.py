@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.servers import RELEVANCE
+from tests.servers import RELEVANCE, eventually
 from tests.traffic import chat
 
 pytestmark = pytest.mark.heavy
@@ -98,7 +98,7 @@ def test_from_the_login_to_a_scores_trace(start, judge, page):
     expect(page).to_have_url(f"{server.url}/scores?verdict=pass")
     with page.expect_download() as download:
         press(page, "Download CSV", "link")
-    assert "On topic,0.95" in Path(download.value.path()).read_text(encoding="utf-8")
+    assert '"On topic",0.95' in Path(download.value.path()).read_text(encoding="utf-8")
     press(page, "0.95", "cell")
     expect(page.get_by_text("<script>alert(1)</script> At nine.", exact=True)).to_be_visible()
     press(page, "Log out")
@@ -138,7 +138,11 @@ def test_with_long_text_pages_fit_a_phone_and_every_control_has_a_label(server, 
     long = "long" * 50
     connection, template = server.connection(judge, name=long), server.template("{{query}}" + long, name=long)
     rule = server.rule(connection, template, name=long)
-    server.judged(span := chat(long * 20, long * 20, name=long, attributes={long: long}))
+    attributes = {long: long, (facet := long[:90]): facet, "session.id": long}
+    server.judged(span := chat(long * 20, long * 20, name=long, attributes=attributes))
+    server.post(
+        "/labels", [{"ruleId": rule["id"], "traceId": span.trace_id, "spanId": span.span_id, "passed": True}]
+    )
     page.set_viewport_size({"width": 360, "height": 700})
     paths = [f"/evaluators/{rule['id']}{tab}" for tab in ("", "/log", "/configuration", "/edit")]
     paths += [
@@ -149,9 +153,65 @@ def test_with_long_text_pages_fit_a_phone_and_every_control_has_a_label(server, 
         "/connections",
         "/connections/new",
     ]
+    paths += [
+        f"/evaluators/{rule['id']}/{tab}" for tab in ("why", f"breakdown?by=span::{facet}", "labels", "trust")
+    ]
+    paths += ["/traces", f"/sessions/{long}", "/alerts", "/checks/new", "/changes", "/keys", "/erasures"]
     for path in (*paths, "/evaluators/new", "/scores", f"/traces/{span.trace_id}"):
-        page.goto(server.url + path)
+        assert page.goto(server.url + path).ok, path
         wide = "all => all.filter(one => one.scrollWidth > one.clientWidth).length"
         assert page.locator("html, .drawer, .table-box").evaluate_all(wide) == 0, path
-        unlabelled = "all => all.filter(one => !one.labels.length).map(one => one.name)"
+        unlabelled = "all => all.filter(one => !one.labels.length && !one.ariaLabel).map(one => one.name)"
         assert page.locator("input:not([type=hidden]), select, textarea").evaluate_all(unlabelled) == [], path
+
+
+def test_from_an_alert_to_its_cause_and_a_failing_reply(server, judge, page):
+    judge.decide = lambda state, question: 0.01 if "e-bikes" in state["generation"] else 0.99
+    server.rule(server.connection(judge), name="On topic", alerts=[{"below": 0.9}])
+    replies = {"v1": "At nine.", "v2": "Have you seen our e-bikes?"}
+    server.judged(*(chat(reply=replies[each], attributes={"version": each}) for each in ["v1", "v2"] * 40))
+    eventually(lambda: server.get("/alerts")["data"])
+    page.goto(server.url)
+    press(page, "See why", "link")
+    expect(page.get_by_text("version v2: 0% against 100% elsewhere").first).to_be_visible()
+    press(page, "Break down", "link")
+    for version in replies:
+        page.get_by_role("row", name=version).get_by_role("checkbox").check()
+    press(page, "Compare the two ticked")
+    expect(page.get_by_role("dialog")).to_contain_text("100.0 points")
+    page.get_by_role("row", name="v2").get_by_role("link", name="40").click()
+    page.get_by_role("row", name="e-bikes").first.get_by_role("link").last.click()
+    expect(page.get_by_text("What the judge saw")).to_be_visible()
+    expect(page.get_by_text("Have you seen our e-bikes?", exact=True)).to_have_count(2)
+
+
+def test_a_span_without_a_score_is_found_with_its_reason_and_its_session(server, judge, page):
+    server.rule(server.connection(judge), filters=[{"name": "service_name", "type": "eq", "value": "shop"}])
+    turns = [chat(query, attributes={"session.id": "a/b"}) for query in ("Is Oslo far?", "And Bergen?")]
+    server.judged(*turns)
+    page.goto(server.url)
+    press(page, "Traces", "link")
+    page.get_by_label("Text in the messages").fill("oslo")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("row", name="Bergen")).to_have_count(0)
+    press(page, turns[0].trace_id[:8], "link")
+    expect(page.get_by_role("main")).to_contain_text("service_name")
+    press(page, "Traces", "link")
+    page.get_by_placeholder("Paste any id").fill("a/b")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="Turn 2")).to_be_visible()
+
+
+def test_a_check_is_written_tried_and_saved_once(server, page):
+    server.send(chat(reply="At nine."))
+    page.goto(f"{server.url}/checks/new")
+    code = page.get_by_label("Code", exact=True)
+    code.fill("def evaluate(ctx):\n    return 1 / 0")
+    press(page, "Run on this span")
+    expect(page.get_by_text("Line 2: ZeroDivisionError")).to_be_visible()
+    code.fill("def evaluate(ctx):\n    print('saw', ctx.generation)\n    return True")
+    press(page, "Run on this span")
+    expect(page.get_by_text("saw At nine.")).to_be_visible()
+    page.get_by_role("button", name="Create and use").dblclick()
+    expect(page.get_by_role("heading", name="New evaluator")).to_be_visible()
+    assert [each["name"] for each in server.get("/eval-templates")["data"]].count("Short enough") == 1

@@ -36,7 +36,8 @@ def alerts(server, **params):
 def test_an_alert_names_its_cause_survives_a_restart_and_recovers(serve, hook, judge):
     server = serve()
     rule = server.rule(server.connection(obedient(judge)), alerts=[{"below": 0.9}])
-    server.judged(*requests(190, 10), *requests(0, 9, "@v2"))
+    server.judged(*requests(200, 0))  # A batch is judged in any order.
+    server.judged(*requests(0, 9, "@v2"))
     assert not alerts(server)
     server.stop()
 

@@ -86,7 +86,7 @@ def test_work_that_comes_while_its_job_runs_is_neither_lost_nor_paid_for_twice(
     assert (len(server.scores()), len(judge.requests), judge.max_in_flight) == (2, 2, 1)
 
 
-def test_work_for_a_connection_that_no_worker_ever_knew_ends_with_a_reason(start, database, judge):
+def test_work_for_a_connection_that_no_worker_ever_knew_gets_its_reason(start, database, judge):
     api = start(role="api")
     connection = api.connection(judge)
     kept, deleted = api.rule(connection), api.rule(other := api.connection(judge))
@@ -95,13 +95,12 @@ def test_work_for_a_connection_that_no_worker_ever_knew_ends_with_a_reason(start
     for one in (connection, other):
         api.delete(f"/llm-connections/{one['id']}")
     start(role="worker")
-    eventually(lambda: not jobs(database))
 
-    assert "connection was deleted" in api.evaluations(kept)[0]["reason"]
+    eventually(lambda: "connection was deleted" in api.evaluations(kept)[0]["reason"])
+    eventually(lambda: len(jobs(database)) == 1)  # It waits for the rule's next connection.
 
 
 def test_pgqueuer_keeps_no_history(monkeypatch, start, database, judge):
-    monkeypatch.setattr("rules_engine.pipeline.pipeline._TRIM_SECONDS", 0.2)
     monkeypatch.setattr("rules_engine.queue.cluster._TRIM_STEP", 7)
     server = start()
     server.rule(server.connection(judge))

@@ -43,4 +43,4 @@ def test_workers_judge_once_are_replaced_and_end_with_their_parent(spawn, judge,
 @pytest.mark.postgres_only
 def test_a_workers_refusal_is_said_once(database):
     result = spanjudge("serve", "--workers", 2, "--port", 0, "--database", database)
-    assert (result.returncode, result.stderr.count("SPANJUDGE_SECRET_KEY")) == (2, 1)
+    assert (result.returncode, result.stderr.count("is required with PostgreSQL")) == (2, 1)
