@@ -80,6 +80,7 @@ class Run:
         self._nodes = [Node(database, self._log) for _ in range(2 if self._postgres else 1)]
         for node in self._nodes:
             stack.callback(node.kill)
+            stack.callback(node.http.close)
         for node in self._nodes:
             node.wait_until_ready()
         self._configure(self._nodes[0])
@@ -312,7 +313,7 @@ class Run:
             key = (one["ruleId"], one["traceId"], one["spanId"])
             evaluations[key].append(one)
             report.counts[f"evaluations: {one['status']}"] += 1
-            report.expect(one["status"] != "pending", f"Still waiting: {one}")
+            report.expect(not _is_stuck(one), f"Still waiting: {one}")
             report.expect(one["status"] == "scored" or one["reason"], f"No score and no reason: {one}")
             report.expect(one["status"] != "scored" or (one["scoreId"] and scores[key]), f"No score: {one}")
             report.expect(
@@ -335,7 +336,7 @@ class Run:
 
         def drained():
             time.sleep(0.5)
-            waiting = api.evaluations(status="pending")
+            waiting = any(map(_is_stuck, api.evaluations(status="pending")))
             jobs = self._postgres and query(
                 self._postgres.url, "SELECT 1 FROM pgqueuer WHERE status = 'picked'"
             )
@@ -363,7 +364,8 @@ class Run:
                 len(escalated) == unsure, f"The span {span.span_id} was not escalated as it should be"
             )
             capped = outcomes[self._capped["id"]]["outcome"]
-            report.expect(capped in ("scored", "error", "capped", "sampled_out"), f"Unexplained: {capped}")
+            explained = ("scored", "error", "capped", "sampled_out", "pending")
+            report.expect(capped in explained, f"Unexplained: {capped}")
         if any(span.parent_id for span in spans):
             rounds = evaluations[self._whole["id"], trace_id, None]
             report.expect(rounds, f"The trace {trace_id} has no evaluation")
@@ -387,13 +389,19 @@ class Run:
             report.expect(
                 number <= 2 * CAP + CAP * (at - self._started) / 3600, f"The cap was exceeded: {number}"
             )
-        spent = api.stats(self._budgeted, end=moment(time.time() + 2 * YEAR).isoformat())["costUsd"] or 0
+        start, end = (moment(time.time() + offset).isoformat() for offset in (-86400, 2 * YEAR))
+        spent = api.stats(self._budgeted, start=start, end=end)["costUsd"] or 0
         # A clock that jumps ahead fills the purse once, too.
         allowed = BUDGET * (2 + (time.monotonic() - self._started) / 86400)
         report.expect(0 < spent <= allowed, f"${spent:.2f} was spent, where ${allowed:.2f} is allowed")
         report.counts[f"cents spent under a budget of ${BUDGET} a day"] = round(spent * 100)
         report.counts[f"spans judged under a cap of {CAP} an hour"] = len(first_calls)
         report.counts["spans that the cap turned away"] = api.stats(self._capped)["capped"]
+
+
+def _is_stuck(evaluation):
+    """Spans that a cap let in while the clock was ahead rightly wait for their tokens once it is back."""
+    return evaluation["status"] == "pending" and evaluation["reasonCode"] != "awaiting_cap"
 
 
 def _trace(chance):

@@ -5,7 +5,7 @@
 FOLDER holds relevance.jsonl, toxicity.jsonl and faithfulness.jsonl, whose rows are {id, query, generation,
 context, label}, with label 1 for yes. Each row goes as a span through a server with the local judge, which
 takes minutes: with --scores, the scores are kept in that file and used again. Prints the accuracy table of
-docs/judges.md and the last tables of docs/statistics.md. Those pages name the rows' sources.
+docs/accuracy.md and the tables on real labels of docs/statistics.md. The first names the rows' sources.
 """
 
 import argparse
@@ -35,13 +35,13 @@ SEEN_ROWS = 60
 JUDGING_SECONDS = 3600
 
 
-def judge_rows(rows: dict[str, list[dict]]) -> dict[str, dict]:
+def judge_rows(rows: dict[str, list[dict]], connection: dict) -> dict[str, dict]:
     """Each row's score, by the row's id."""
     ids = {}
     with tempfile.TemporaryDirectory() as folder:
         server = ProcessServer(Path(folder, "spanjudge.db"), Path(folder, "server.log"))
         try:
-            local = server.post("/llm-connections", {"provider": "local", "maxConcurrency": 2})
+            local = server.post("/llm-connections", connection | {"maxConcurrency": 2})
             for task in TASKS:
                 only = [{"name": "span::task", "type": "eq", "value": task}]
                 server.rule(local, f"oodle-managed-{task}-v1", name=task, filters=only)
@@ -155,6 +155,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--scores", type=Path)
+    parser.add_argument("--connection", type=json.loads, default={"provider": "local"}, help="as JSON")
     parser.add_argument("--splits", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -164,12 +165,12 @@ def main() -> None:
     if options.scores and options.scores.exists():
         scores = json.loads(options.scores.read_text("utf-8"))
     else:
-        scores = judge_rows(rows)
+        scores = judge_rows(rows, options.connection)
         if options.scores:
             options.scores.write_text(json.dumps(scores), "utf-8")
     rows = {task: [scores[row["id"]] | row for row in rows[task]] for task in TASKS}
 
-    print(f"The local judge, without the first {SEEN_ROWS} rows of each file\n")
+    print(f"The judge, without the first {SEEN_ROWS} rows of each file\n")
     baseline = overlap_baseline(rows["faithfulness"][:SEEN_ROWS], rows["faithfulness"][SEEN_ROWS:])
     table(
         ["Task", "Rows", "Accuracy", "AUROC", "Sure", "Accuracy when sure"],

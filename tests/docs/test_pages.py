@@ -55,7 +55,8 @@ def test_every_file_of_rules_is_accepted(server):
     blocks = [
         code for page in PAGES for kind, code in BLOCK.findall(page.read_text("utf-8")) if kind == "yaml"
     ]
-    files = [each for each in map(yaml.safe_load, blocks) if each.keys() & {"rules", "connections"}]
+    filled = (re.sub(r"\$\{\w+\}", "sk-test-key", code) for code in blocks)
+    files = [each for each in map(yaml.safe_load, filled) if each.keys() & {"rules", "connections"}]
     assert len(files) > 5
     for document in files:
         assert server.call("POST", "/configuration/apply", document, status=200, dryRun=True)["changes"]
