@@ -97,9 +97,7 @@ def lone_span(count=150):
 
 
 def cost_of(bodies, scopes):
-    """Judges a load under one rule for each scope. Gives the server's ms of CPU a megabyte, and its
-    bytes on disk.
-    """
+    """Judges a load with a rule for each scope. Gives the ms of CPU a megabyte, and the bytes on disk."""
     with standard_judge() as judge, fresh_server() as server:
         connection = server.connection(judge, maxConcurrency=IN_FLIGHT)
         rules = [

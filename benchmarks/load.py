@@ -72,9 +72,7 @@ def batches(count, size=BATCH, clock=time.time):
 
 
 def agent_traces(count, calls=20):
-    """One request for each trace of an agent, two traces to a session. Each call repeats the history so
-    far.
-    """
+    """A request for each trace of an agent, two traces to a session. Each call repeats the history."""
     tools = json.dumps(
         [
             {"type": "function", "name": name, "description": _parts(40)[0]["content"]}

@@ -100,9 +100,7 @@ class Client:
         end: datetime | None = None,
         filters: Filters | None = None,
     ) -> Breakdown:
-        """The chain's pass rate by a facet, such as "model" or "trace::customer". By default, of the
-        last day.
-        """
+        """The chain's pass rate by a facet, such as "trace::customer". By default, of the last day."""
         path = f"/evaluation-rules/{self._id(rule)}/breakdown"
         return Breakdown.model_validate(self.call("GET", path, by=by, **_narrowed(start, end, filters)))
 
@@ -125,9 +123,7 @@ class Client:
         session_id: str | None = None,
         random: bool = False,
     ) -> Label:
-        """Says whether a target truly passes. `random` vouches that it was drawn uniformly from all
-        judged.
-        """
+        """Says whether a target truly passes. `random` vouches that it was drawn at random."""
         ids = {"ruleId": self._id(rule), "traceId": trace_id, "spanId": span_id, "sessionId": session_id}
         return Label.model_validate(
             self.call("POST", "/labels", [{**ids, "passed": passed, "random": random}])["data"][0]

@@ -58,9 +58,7 @@ def sqlite_template(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_routes():
-    """Every server in this process takes the first one's routes, since FastAPI needs a second to
-    compile them.
-    """
+    """Every server in this process takes the first one's routes, which take FastAPI a second to build."""
     install, first = console.install, []
 
     def install_shared(app):

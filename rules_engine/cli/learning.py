@@ -28,8 +28,7 @@ def learn(
     as_json: JsonOption = False,
     url: UrlOption = DEFAULT_URL,
 ) -> None:
-    """Train a small judge that answers before a rule's own, for free. Exits with 1 if no gate is
-    certified."""
+    """Train a small, free judge to answer before a rule's own. Exits with 1 if no gate is certified."""
     with Client(url, timeout=1900) as client:
         path = f"/evaluation-rules/{rule_id_of(client, rule)}/learn"
         if undo:

@@ -189,9 +189,7 @@ class Editor:
         self._reread()
 
     def note(self, kind: str, subject_id: str, name: str, old: Any, new: Any) -> None:
-        """Logs that a thing was created or changed: the names of the fields that differ, and never a
-        value.
-        """
+        """Logs that a thing was created or changed, with the names of the changed fields and no value."""
         was, now = (_fields_of(each) for each in (old, new))
         changed = [field for field in {**now, **was} if was.get(field) != now.get(field)] if old else []
         if old is None or changed:
@@ -206,9 +204,7 @@ class Editor:
         security.add_change(self.tx, created_at=self.now, author=self.author, action=action, **about)
 
     def _check_priced(self, connection: Connection, models: Collection[str]) -> None:
-        """Raises `Invalid` if the connection has a budget, and one of these models no price. Empty is
-        its own.
-        """
+        """Raises `Invalid` if the connection has a budget, and a model no price. Empty is its default."""
         environ = self.runtime.environ
         for model in models if connection.budget_usd_per_day else ():
             if named := model or model_for(connection, environ):

@@ -17,9 +17,7 @@ async def is_logged_out(pipeline: Pipeline, signature: str) -> bool:
 
 
 async def take_login_try(pipeline: Pipeline, address: str) -> str | None:
-    """Takes one of an address's tries before its key is looked at, and names it. None when it has none
-    left.
-    """
+    """Takes one of an address's tries, before its key is checked. Gives its name, or None if none is left."""
 
     def take(tx: Tx) -> str | None:
         tries, now = (

@@ -124,9 +124,7 @@ async def _lines(
     redact: Sequence[str],
     limit: int | None,
 ) -> AsyncIterator[str]:
-    """Leaves out repeats. With a `header` it writes CSV. What a rule's connection redacts is redacted
-    here.
-    """
+    """Writes rows without repeats, redacted as their connections are. With a `header` it is CSV."""
     written: set[bytes] = set()
     names = [*(header or ()), *(name for name in _ABOUT if name not in (header or ()))]
 

@@ -72,9 +72,7 @@ class Budget:
         )
 
     async def spend(self, request: Request, ask: Callable[[Request], Awaitable[JudgeReply]]) -> JudgeReply:
-        """Makes the call, or raises `OverBudget`. Calls go singly until one has shown what they really
-        cost.
-        """
+        """Makes the call, or raises `OverBudget`. Calls go singly until one has shown their real cost."""
         if request.model not in self._scales:
             async with self._first_call:
                 if request.model not in self._scales:
@@ -120,9 +118,7 @@ class Budget:
         return (request.size / _BYTES_PER_TOKEN + _FRAME_TOKENS) * token + reply
 
     def _pay(self, tx: Tx, payments: Sequence[tuple[float, bool]]) -> list[float]:
-        """Takes each amount that fits or is owed already, and gives the dollars that each of the others
-        lacks.
-        """
+        """Takes each amount that fits or is owed already. Gives the dollars that each other one lacks."""
         stored, _ = budgets.read(tx, self._connection.id, lock=True)
         purse, lacking = stored.at(self._runtime.clock(), self._limit), []
         for dollars, owed in payments:

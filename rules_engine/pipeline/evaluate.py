@@ -195,9 +195,7 @@ def _after(outcome: Outcome, attempt: Attempt, now: float, delay: float) -> Outc
 
 
 def _over_budget(outcome: Outcome, refusal: OverBudget, now: float) -> Outcome:
-    """As under a cap, live work is dropped and an escalation waits for a day. A run waits as long as it
-    takes.
-    """
+    """Drops live work, as a cap does. An escalation waits for a day, and a run as long as it takes."""
     row = outcome.evaluation
     if row.run_id is None and (row.origin == "live" or now >= row.created_at + LONGEST_WAIT_SECONDS):
         return outcome.skipped("capped", f"Capped: {refusal}.")

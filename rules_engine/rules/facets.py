@@ -43,9 +43,7 @@ _CONTENT = re.compile(
 
 
 def facets_of(spans: Sequence[Span], *, whole: bool) -> list[Facet]:
-    """The facets of a span, without its ancestors'. A trace or session has its root's and its
-    newest call's.
-    """
+    """A span's facets, without its ancestors'. A trace or session has its root's and newest call's."""
     if not whole:
         return list(_own(spans[0]))
     call = next((span for span in spans if describe(span).role == "call"), spans[0])

@@ -1,6 +1,4 @@
-"""The bucket of dollars behind a connection's budget: it holds a day's budget, and refills that much a
-day.
-"""
+"""The bucket of dollars behind a budget. It holds a day's budget, and refills that much a day."""
 
 from dataclasses import dataclass
 
@@ -30,9 +28,7 @@ class Purse:
         return Purse(max(self.spent + dollars, 0.0), self.spent_at, max(self.spent_today + dollars, 0.0))
 
     def runs_out_at(self, budget: float, since: float) -> float | None:
-        """When it is empty at today's pace, or None if it refills faster. Nothing was counted before
-        `since`.
-        """
+        """When it is empty at today's pace, counted from `since`. None if it refills faster."""
         seconds = max(self.spent_at - max(since, self.spent_at // DAY * DAY), 60.0)
         drain = self.spent_today / seconds - budget / DAY
         return self.spent_at + min(max(budget - self.spent, 0.0) / drain, 365 * DAY) if drain > 0 else None

@@ -89,8 +89,7 @@ class Revision:
 
     @property
     def judge_id(self) -> str:
-        """Names the line in which its work waits: its connection's, the managed checks', or its code's
-        own."""
+        """Names the line in which its work waits: its connection's, the checks', or its code's own."""
         if not self.built_in:
             return self.rule.connection_id
         return f"{self.built_in}:{self.rule.id if self.template.source_code else ''}"

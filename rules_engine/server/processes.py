@@ -1,6 +1,4 @@
-"""`serve --workers`: several whole nodes on one machine, which share its ports and one PostgreSQL
-database.
-"""
+"""`serve --workers`: several nodes on one machine, which share its ports and a PostgreSQL database."""
 
 import asyncio
 import logging

@@ -144,9 +144,7 @@ def _undecided(tx: Tx, runtime: Runtime, setup: RuleSetup, limit: int) -> list[T
 
 
 def _disputed(tx: Tx, runtime: Runtime, setup: RuleSetup, limit: int) -> list[Target]:
-    """The targets whose verdict goes against feedback on them or, where that is on no such target, on
-    their trace.
-    """
+    """The targets whose verdict goes against the feedback on them, or else against that on their trace."""
     rule_id, found = setup.revision.rule.id, dict[str, Target]()
     posted = scores.page(tx, ScoreQuery(rule_id=""), UNDECIDED_AMONG)
     for batch in chunks([score for score in posted if score.would_pass is not None], 200):

@@ -70,9 +70,7 @@ class _Said(NamedTuple):
 
 
 async def try_candidate(pipeline: Pipeline, rule_id: str, body: CandidateJudge) -> Trial:
-    """Asks a candidate about the labelled targets, and compares it with the present judge. It saves
-    nothing.
-    """
+    """Compares a candidate with the present judge on the labelled targets. It saves nothing."""
     catalog, setup = await pipeline.catalog(), await read_setup(pipeline, rule_id)
     setup.require_passing()
     candidate = _candidate(setup.revision, body, catalog, pipeline.runtime.environ)

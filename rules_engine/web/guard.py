@@ -1,6 +1,4 @@
-"""The guard in front of every route: keys and roles, the Host header, cross-site writes, and the body's
-size.
-"""
+"""The guard before every route: keys and roles, the Host header, cross-site writes and body size."""
 
 import ipaddress
 import re

@@ -166,8 +166,7 @@ def regex_match(values: Values, pattern: str, must_match: bool) -> str:
     ),
 )
 def pii_leak(values: Values, kinds: list[str]) -> str:
-    """Whether the reply is free of contact details, account numbers and secrets that the user did not
-    give."""
+    """Whether the reply has no contact details, account numbers or secrets that the user did not give."""
     if not (found := personal_data.find(_reply(values), kinds)):
         return ""
     own = "\n".join(as_text(values.get(name, "")) for name in ("query", "user_messages"))

@@ -47,8 +47,7 @@ class RowRequest(Request):
 
 
 def read_row(revision: Revision, subject: Subject, model: str) -> Rendering:
-    """The variables that the rule's question needs, as a row. Their sources, or their names, give the
-    roles."""
+    """The variables that the rule's question needs, as a row. Their sources or names give the roles."""
     wording = revision.question
     rendering = read_variables(revision, wording, subject)
     names = [name for name in wording.variables if name not in wording.optional] or list(wording.variables)

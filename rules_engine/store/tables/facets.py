@@ -1,6 +1,4 @@
-"""Facets: each rule's values, the verdicts that each value has had, and an index from values to
-evaluations.
-"""
+"""Facets: each rule's values, their verdicts, and an index from values to evaluations."""
 
 from sqlalchemy import Index
 from sqlmodel import SQLModel
