@@ -61,7 +61,7 @@ def store_history(server, judge, second_judge):
     posted = {"traceId": span.trace_id, "observationId": span.span_id, "name": "thumbs", "value": 1}
     assert server.http.post(f"{B}/scores", json=posted).is_success
     paths = [
-        "/eval-templates",
+        *(f"/eval-templates/{each['id']}" for each in server.get("/eval-templates")["data"]),
         "/llm-connections",
         "/configuration",
         "/v2/backfills",
