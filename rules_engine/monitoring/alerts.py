@@ -6,7 +6,6 @@ So a restart loses nothing, and a cluster sends each notice once.
 
 import uuid
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 from urllib.parse import urlencode
 
@@ -191,7 +190,7 @@ def _watch(row: WatchRow) -> RateWatch:
 
 
 def _row(rule_id: str, condition: AlertCondition, watch: RateWatch, now: float) -> dict[str, Any]:
-    document = orjson.dumps(asdict(watch)).decode()
+    document = orjson.dumps(watch).decode()
     return {"subject_id": rule_id, "condition": str(condition), "document": document, "heard_at": now}
 
 

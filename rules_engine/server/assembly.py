@@ -126,7 +126,7 @@ def run(
     async def serve() -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+            signal.signal(number, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
         async with serving(settings, listener=listener) as server:
             # What start-up made stays for good. Left alone, the collector would walk it many times a second.
             gc.freeze()

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, insert, select, update
 
 from rules_engine.store.sql import Tx, count, fetch, upsert
 from rules_engine.store.tables.alerts import ALERTS, WATCHES, AlertRow, WatchRow
@@ -12,14 +12,14 @@ from rules_engine.store.tables.alerts import ALERTS, WATCHES, AlertRow, WatchRow
 KEPT = 1000
 
 _A, _W = ALERTS.c, WATCHES.c
+_WATCHES = select(WATCHES).order_by(_W.subject_id, _W.condition)
+_LOCKED_WATCHES = _WATCHES.where(_W.subject_id.in_(bindparam("ids", expanding=True))).with_for_update()
 
 
 def watches(tx: Tx, subject_ids: Collection[str] | None = None) -> dict[tuple[str, str], WatchRow]:
     """The watches by subject and condition: all of them, or those of some subjects, which are then locked."""
-    query = select(WATCHES).order_by(_W.subject_id, _W.condition)
-    if subject_ids is not None:
-        query = query.where(_W.subject_id.in_(subject_ids)).with_for_update()
-    return {(row.subject_id, row.condition): row for row in fetch(tx, WatchRow, query)}
+    query, ids = (_WATCHES, None) if subject_ids is None else (_LOCKED_WATCHES, {"ids": list(subject_ids)})
+    return {(row.subject_id, row.condition): row for row in fetch(tx, WatchRow, query, ids)}
 
 
 def put_watches(tx: Tx, rows: Sequence[Mapping[str, Any]]) -> None:

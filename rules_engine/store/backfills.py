@@ -16,6 +16,7 @@ from rules_engine.store.tables.telemetry import SPANS
 from rules_engine.store.tables.work import EVALUATIONS, Evaluation
 
 _B, _E, _S = BACKFILLS.c, EVALUATIONS.c, SPANS.c
+_ACTIVE = select(BACKFILLS).where(_B.finished_at.is_(None)).order_by(_B.created_at, _B.id)
 
 
 def add(tx: Tx, row: Mapping[str, Any], keep_finished: int) -> None:
@@ -36,8 +37,7 @@ def newest(tx: Tx) -> list[Backfill]:
 
 def active(tx: Tx) -> list[Backfill]:
     """The backfills that are queued or running, oldest first."""
-    query = select(BACKFILLS).where(_B.finished_at.is_(None)).order_by(_B.created_at, _B.id)
-    return fetch(tx, Backfill, query)
+    return fetch(tx, Backfill, _ACTIVE)
 
 
 def change(tx: Tx, run_id: str, /, **columns: Any) -> None:
