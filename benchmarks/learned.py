@@ -50,7 +50,9 @@ class Trial:
         ]
         began = time.perf_counter()
         self.server.send(*spans)
-        self.server.idle(1800)
+        while self.server.http.get(f"{B}/evaluations?status=pending&limit=1").json()["data"]:
+            assert time.perf_counter() - began < 1800
+            time.sleep(0.1)  # Looking more often would take CPU from the models.
         return {span.span_id: row for span, row in zip(spans, rows, strict=True)}, time.perf_counter() - began
 
     def learn(self, target, apply):
@@ -106,14 +108,14 @@ def summary(task, target, results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--splits", type=int, default=10)
+    parser.add_argument("--splits", type=int, default=10, help="0 measures only speed and drift")
     options = parser.parse_args()
     rows = {task: rows_of(options.folder, task) for task in TASKS}
     truth = {row["generation"]: row["label"] for task in TASKS for row in rows[task]}
     with FakeJudge() as teacher, fresh_server() as server:
         teacher.decide = lambda state, question: 0.99 if truth[state["generation"]] else 0.01
         connection = server.connection(teacher)
-        for task in TASKS:
+        for task in TASKS if options.splits else ():
             found = splits(
                 server, connection, task, rows[task], 3 if task == "faithfulness" else options.splits
             )
@@ -133,6 +135,8 @@ def main():
                     trial.scored(rule_id, rows[task][:5])
                     speeds["learned"] = len(trial.scored(rule_id, rows[task][:120])) / trial.seconds
                     for other in (name for name in TASKS if name != task):
+                        server.delete(f"/evaluation-rules/{rule_id}/learn")  # Each switch meets a new judge.
+                        rule_id = trial.learn(0.15, True)["ruleId"]
                         scores = trial.scored(rule_id, rows[other][:400])
                         time.sleep(2 * WATCH_SECONDS)
                         status = server.get(f"/evaluation-rules/{rule_id}/calibration")["status"]

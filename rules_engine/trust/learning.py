@@ -29,8 +29,9 @@ from rules_engine.trust.examples import Example, read_examples
 from rules_engine.trust.rule_setup import RuleSetup, read_setup, setup_of
 
 FEWEST_EXAMPLES = 60
-#: The share of the learned judge's sure verdicts that the original checks.
-AUDIT_RATE = 0.05
+#: The share of the learned judge's sure verdicts that the original checks. At half of this, a switch to other
+#: traffic can go unnoticed for more than 400 spans.
+AUDIT_RATE = 0.1
 _TRAINING_SECONDS = 1800.0
 #: What decides which traffic a chain takes, and what watches it. These belong to its first rule.
 _OF_THE_FIRST = ("filters", "sampling_rate", "alerts")

@@ -28,6 +28,7 @@ class Encoder:
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(MAX_TOKENS)
         self._tokenizer.encode_special_tokens = True
+        # int8 is 1.4 times as fast, but its results depend on the other texts of the batch.
         self._model = ctranslate2.Encoder(
             str(self._folder), compute_type="float32", intra_threads=model_threads()
         )

@@ -30,7 +30,8 @@ class Weights(NamedTuple):
 
     #: On the judged text's embedding, then on the measures, and then a constant.
     slopes: Matrix
-    #: The direction of the mean embedding, the least cosine with it, and each text's greatest log length.
+    #: For each text of a row: the mean embedding's direction, the least cosine with it, and the greatest log
+    #: length.
     centre: Matrix
     least_cosine: Matrix
     longest: Matrix
@@ -45,7 +46,9 @@ class Weights(NamedTuple):
     def judge(self, found: Features) -> list[tuple[float, bool]]:
         """For each row, the chance that it passes, and whether it is like the training set."""
         chances = expit(_inputs(found) @ self.slopes)
-        familiar = found.embeddings[0] @ self.centre >= self.least_cosine[0]
+        centres: list[Matrix] = np.split(self.centre, len(found.embeddings))
+        cosines = [vectors @ centre for vectors, centre in zip(found.embeddings, centres, strict=True)]
+        familiar = (np.column_stack(cosines) >= self.least_cosine).all(axis=1)
         familiar &= (found.measures[:, : len(self.longest)] <= self.longest).all(axis=1)
         return list(zip(chances.clip(1e-5, 1 - 1e-5).tolist(), familiar.tolist(), strict=True))
 
@@ -109,14 +112,19 @@ def _fit(found: Features, labels: NDArray[np.bool_], groups: NDArray[np.int_]) -
         )
         return sum(float(np.logaddexp(0, np.where(truth, -odds, odds)).sum()) for odds, truth in held_out)
 
-    others = vectors.sum(axis=0) - vectors  # Each row is compared with the mean of the rest.
-    cosines = (vectors * others).sum(axis=1) / np.linalg.norm(others, axis=1)
     return Weights(
         slopes(min(_SCALES, key=loss), np.ones(len(labels), dtype=bool)),
-        vectors.sum(axis=0) / np.linalg.norm(vectors.sum(axis=0)),
-        np.array([np.quantile(cosines, _UNFAMILIAR_SHARE)]),
+        np.concatenate([each.sum(axis=0) / np.linalg.norm(each.sum(axis=0)) for each in found.embeddings]),
+        np.array([_least_cosine(each) for each in found.embeddings]),
         found.measures[:, : len(found.embeddings)].max(axis=0) + _LENGTH_MARGIN,
     )
+
+
+def _least_cosine(vectors: Matrix) -> float:
+    others = vectors.sum(axis=0) - vectors  # Each row is compared with the mean of the rest.
+    cosines = (vectors * others).sum(axis=1) / np.linalg.norm(others, axis=1)
+    # A text that never varies, such as a system prompt, must not be lost to rounding.
+    return float(np.quantile(cosines, _UNFAMILIAR_SHARE)) - 1e-3
 
 
 def _regress(inputs: Matrix, labels: NDArray[np.bool_]) -> Matrix:
