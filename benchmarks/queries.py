@@ -25,7 +25,7 @@ from rules_engine.rules.rule import Rule
 from rules_engine.server.housekeeping import tidy
 from rules_engine.store import evaluations
 from rules_engine.store.evaluations import EvaluationQuery
-from tests.postgres import new_database
+from tests.postgres import new_database, query
 from tests.servers import RELEVANCE, SECRET_KEY, B, spanjudge
 
 DAYS = 28
@@ -131,6 +131,7 @@ def timings(counts, keep=None, postgres=None):
                     timeout=3600,
                     check=True,
                 )
+                query(copy, "VACUUM ANALYZE")  # As autovacuum would have, long ago.
             paths = copies
         servers = [stack.enter_context(fresh_server(path)) for path in paths]
         urls = [requests(server) for server in servers]

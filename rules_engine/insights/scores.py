@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from rules_engine.errors import Conflict, Invalid, NotFound, TooLarge
 from rules_engine.insights.judged_values import judged_values, target_of_score
-from rules_engine.insights.search import BATCH_ROWS, MAX_COUNTED, FilterSearch, in_batches, matching_targets
+from rules_engine.insights.search import BATCH_ROWS, MAX_COUNTED, FilterSearch, in_batches
 from rules_engine.pipeline.feedback import store_feedback
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
@@ -202,11 +202,8 @@ def _failures(tx: Tx, search: ScoreSearch) -> list[Failures]:
     unfiltered = scores.failures(tx, search)
     if not (search.filters and unfiltered):
         return unfiltered
-    newest = scores.page(tx, replace(search, failed=True), scores.SUMMARISED_FAILURES)
-    times, keys = (
-        defaultdict(list),
-        matching_targets(tx, {Target.of(s.target) for s in newest}, search.filters),
-    )
-    for score in (score for score in newest if score.target in keys):
+    newest = scores.candidates(tx, replace(search, failed=True), None, None, scores.SUMMARISED_FAILURES)
+    matches, times = FilterSearch(tx, search.filters, search.rule_id).matching(newest), defaultdict(list)
+    for score in scores.by_serials(tx, [match.serial for match in matches]):
         times[score.name, score.error_class].append(score.created_at)
     return [Failures(*kind, len(when), max(when)) for kind, when in sorted(times.items())]

@@ -133,7 +133,7 @@ class _Recording:
         # An edit wakes the work that is put off by then, and this was not.
         resumed = outcome.code == "rule_paused" and (current is None or current.rule.enabled)
         resumed |= current is not None and waits_in_vain(outcome, row.token, current.rule.cap)
-        awaits_ancestor = outcome.status in ("scored", "declined") and not outcome.facets.complete
+        awaits_ancestor = outcome.status in ("scored", "declined", "error") and not outcome.facets.complete
         costs = [cost for cost in (row.cost_usd, usage.cost_usd if usage else None) if cost is not None]
         return {
             "evaluation": row.id,

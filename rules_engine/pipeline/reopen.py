@@ -16,6 +16,12 @@ from rules_engine.store.sql import Tx
 from rules_engine.store.tables.results import Score
 from rules_engine.store.tables.work import Evaluation
 
+_UNTRIED = {
+    "attempts": 0,
+    "unreadable": 0,
+    **dict.fromkeys(("finished_at", "verdict", "facets", "facets_due_at")),
+}
+
 
 def forget(tx: Tx, totals: Totals, rows: Sequence[Evaluation]) -> None:
     """Deletes the evaluations' scores, and takes their outcomes out of the totals."""
@@ -39,9 +45,7 @@ def reopen(admissions: Admissions, revision: Revision, rows: Sequence[Evaluation
         }
         kept |= columns
         fresh = pending_columns(revision, kept["origin"], kept["priority"], kept["run_id"], admissions.now)
-        changes.append(
-            {"evaluation": row.id, "attempts": 0, "unreadable": 0, "finished_at": None, **kept, **fresh}
-        )
+        changes.append({"evaluation": row.id, **_UNTRIED, **kept, **fresh})
         admissions.jobs.append(Job(revision.judge_id, row.target, fresh["priority"], admissions.now))
     evaluations.change(admissions.tx, changes)
 

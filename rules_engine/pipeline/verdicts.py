@@ -79,9 +79,10 @@ def store_verdicts(
         judged = [stage for stage in stages if stage.status in ("scored", "declined")]
         # A rule counts a target once: by the round that has its score, or else by the last.
         counted = {stage.rule_id: stage.id for stage in sorted(judged, key=lambda s: s.status == "scored")}
-        for stage in judged:
+        # An error has no verdict, but keeps its facets for searches.
+        for stage in (*judged, *(stage for stage in stages if stage.status == "error")):
             word = None
-            if counted[stage.rule_id] == stage.id:
+            if counted.get(stage.rule_id) == stage.id:
                 word = _WORDS[states.verdict(stage.rule_id, target).passed]
             stored = facets.stored_form(ids[stage.id]) if stage.id in ids else stage.facets
             if (word, stored) != (stage.verdict, stage.facets):

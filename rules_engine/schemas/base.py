@@ -23,9 +23,7 @@ _T = TypeVar("_T")
 class Body(BaseModel):
     """A request body. Like Oodle's updates, it ignores the fields that it does not know."""
 
-    model_config = ConfigDict(
-        alias_generator=to_camel, strict=True, hide_input_in_errors=True, defer_build=True
-    )
+    model_config = ConfigDict(alias_generator=to_camel, strict=True, hide_input_in_errors=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -63,7 +61,7 @@ class NewBody(Body):
 
 
 class Reply(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, defer_build=True)
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
 
 
 class Meta(Reply):

@@ -7,6 +7,7 @@ from rules_engine.insights import search
 from rules_engine.server.housekeeping import tidy
 from rules_engine.store import facets
 from tests.console.pages import visit
+from tests.fakes.faults import raw
 from tests.insights.traffic import eq, obedient, request, requests
 from tests.servers import eventually, spanjudge
 from tests.traffic import TestSpan, chat
@@ -175,6 +176,28 @@ def test_a_search_by_facets_reads_no_span_and_agrees_with_the_matcher(server, ru
         assert (found(server, *filters), listed) == (expected, expected), filters
     assert found(server, eq("span::prompt.version", "v2"), passed=False) == 1
     assert server.stats(rule, filters=json.dumps([eq("span::n", 7)]))["chain"]["notPassed"] == 1
+
+
+def test_errors_are_found_by_their_facets_and_count_once_when_judged_again(server, rule, judge, monkeypatch):
+    monkeypatch.setattr(search, "MAX_CANDIDATES", 0)
+    judge.fail = lambda call: raw(400, "no such model")
+    server.judged(*(spans := requests(2, 1, "v2")))
+    wanted = eq("span::prompt.version", "v2")
+    assert (found(server, wanted), found(server, eq("span::prompt.version", "v1"))) == (3, 0)
+    assert [each["count"] for each in server.get("/v2/scores", filters=json.dumps([wanted]))["summary"]] == [
+        3
+    ]
+
+    judge.fail = lambda call: None
+    server.post(f"/evaluation-rules/{rule['id']}/retry", status=200)
+    server.idle()
+    label = {"ruleId": rule["id"], "traceId": spans[0].trace_id, "spanId": spans[0].span_id, "passed": True}
+    server.post("/labels", [label])
+    server.change(rule, modelParams={"model": "jev-preview"})
+    assert server.post(f"/evaluation-rules/{rule['id']}/rejudge", status=200)["retried"] == 1
+    server.idle()
+    assert (found(server, wanted), table(server, rule, "span::prompt.version")) == (3, {"v2": (2, 3)})
+    assert server.stats(rule)["chain"]["passed"] == 2
 
 
 def test_what_facets_leave_out_is_still_found(server, rule, monkeypatch):

@@ -48,7 +48,7 @@ class Weights(NamedTuple):
         chances = expit(_inputs(found) @ self.slopes)
         centres: list[Matrix] = np.split(self.centre, len(found.embeddings))
         cosines = [vectors @ centre for vectors, centre in zip(found.embeddings, centres, strict=True)]
-        familiar = (np.column_stack(cosines) >= self.least_cosine).all(axis=1)
+        familiar = np.asarray((np.column_stack(cosines) >= self.least_cosine).all(axis=1))
         familiar &= (found.measures[:, : len(self.longest)] <= self.longest).all(axis=1)
         return list(zip(chances.clip(1e-5, 1 - 1e-5).tolist(), familiar.tolist(), strict=True))
 
