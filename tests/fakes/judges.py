@@ -1,10 +1,11 @@
 """A loopback server that speaks System One, chat completions, OpenAI Decisions and Anthropic Messages."""
 
 import asyncio
+import socket
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +76,16 @@ class FakeJudge:
     def release(self):
         self._loop.call_soon_threadsafe(self._open.set)
 
+    @contextmanager
+    def down(self):
+        """Drop every connection, and refuse new ones for a while."""
+        port = self._listener.getsockname()[1]
+        self._run(self._hang_up())
+        try:
+            yield
+        finally:
+            self._run(self._listen(port))
+
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(timeout=30)
 
@@ -82,10 +93,27 @@ class FakeJudge:
         server = web.Server(self._handle, handler_cancellation=True, access_log=None)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await self._listen(port=0)
+
+    async def _listen(self, port):
+        self._listener = socket.create_server(("127.0.0.1", port))
+        await web.SockSite(self._runner, self._listener, backlog=1024).start()
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+
+    async def _hang_up(self):
+        """Close the port and every connection."""
+        # asyncio takes two turns of its loop to hand over a connection that it has accepted, and never closes
+        # that connection if the port closes meanwhile. So stop accepting first, and let those turns pass.
+        self._loop.remove_reader(self._listener)
+        for _ in range(2):
+            await asyncio.sleep(0)
+        for site in self._runner.sites:
+            await site.stop()
+        for connection in self._runner.server.connections:
+            connection.force_close()
 
     async def _stop(self):
+        await self._hang_up()
         await self._runner.cleanup()
         left = asyncio.all_tasks() - {asyncio.current_task()}
         for task in left:

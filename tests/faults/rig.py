@@ -6,12 +6,11 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
 import httpx
-from aiohttp import web
 
 from tests.fakes import faults
 from tests.fakes.judges import FakeJudge
@@ -147,18 +146,6 @@ class MoodyJudge(FakeJudge):
         }.get(mood)
         usual_delay = self.delay
         self.fail, self.delay = lambda call: fault, 1.5 if mood == "slow" else usual_delay
-        if mood == "down":
-            self._run(self._hang_up())
-        time.sleep(seconds)
-        if mood == "down":
-            self._run(self._listen_again())
+        with self.down() if mood == "down" else nullcontext():
+            time.sleep(seconds)
         self.fail, self.delay = lambda call: None, usual_delay
-
-    async def _hang_up(self):
-        for site in self._runner.sites:
-            await site.stop()
-        for connection in self._runner.server.connections:
-            connection.force_close()
-
-    async def _listen_again(self):
-        await web.TCPSite(self._runner, "127.0.0.1", httpx.URL(self.url).port, backlog=1024).start()
