@@ -74,7 +74,8 @@ def pretty(value: Any) -> str:
 
 
 def clip(text: str, most: int) -> str:
-    return text if len(text) <= most else text[:most] + "…"
+    """At most this many characters, the last of which shows that the text was cut."""
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 FILTERS = {

@@ -1,6 +1,6 @@
 import pytest
 
-from rules_engine.formats import duration, money, percent
+from rules_engine.formats import clip, duration, money, percent
 
 
 @pytest.mark.parametrize(
@@ -21,3 +21,7 @@ from rules_engine.formats import duration, money, percent
 )
 def test_rounding_never_turns_a_little_into_nothing(format, value, text):
     assert format(value) == text
+
+
+def test_a_clipped_text_stays_within_its_limit():
+    assert [clip("abcde", most) for most in (4, 5)] == ["abc…", "abcde"]

@@ -6,10 +6,11 @@ from collections import defaultdict
 from dataclasses import asdict
 
 from rules_engine.config.editing import Editor, edit
+from rules_engine.durations import DAY
 from rules_engine.errors import Invalid, NotFound
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.record import end_unjudged
-from rules_engine.pipeline.runtime import DAY, Runtime
+from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.filters import parse_filters
 from rules_engine.schemas.backfills import (
     MICROSECONDS,

@@ -9,6 +9,7 @@ import typer
 
 from rules_engine.cli.client import Client
 from rules_engine.errors import Invalid
+from rules_engine.schemas.base import zoned
 from rules_engine.schemas.naming import named
 
 RuleArgument = Annotated[str, typer.Argument(help="A rule's name or id.")]
@@ -32,8 +33,7 @@ def parse_time(text: str, flag: str, now: datetime) -> datetime:
     try:
         if ago := _AGO.fullmatch(text.strip().lower()):
             return now - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
-        time = datetime.fromisoformat(text.strip())
-        return (time if time.tzinfo else time.replace(tzinfo=UTC)).astimezone(UTC)
+        return zoned(datetime.fromisoformat(text.strip())).astimezone(UTC)
     except (ValueError, OverflowError):
         remedy = "Write it like 90m, 24h, 7d, 2026-12-01 or 2026-12-01T09:30Z."
         raise Invalid(flag, f"{text!r} is not a time", remedy) from None

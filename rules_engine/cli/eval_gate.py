@@ -6,8 +6,8 @@ import os
 from functools import partial
 
 from rules_engine.cli.dataset_progress import run_in_turn, write_report
-from rules_engine.cli.release_gate import STATUS_STYLES
 from rules_engine.cli.run_tests import EvalOptions
+from rules_engine.cli.suite_gate import STATUS_STYLES
 from rules_engine.cli.terminal import say, tell
 from rules_engine.formats import money
 from rules_engine.offline.chains_run import ReleaseGate, eval_report, needed_columns, paired_runs

@@ -57,7 +57,7 @@ class EvalOptions(DatasetOptions):
 
 
 def register(app: Typer) -> None:
-    app.command("test")(_command(GateOptions, "rules_engine.cli.release_gate:gate"))
+    app.command("test")(_command(GateOptions, "rules_engine.cli.suite_gate:gate"))
     app.command("eval")(_command(EvalOptions, "rules_engine.cli.eval_gate:gate"))
 
 

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from rules_engine.errors import Conflict, Invalid, NotFound, TooLarge
 from rules_engine.judges.hosted.url_secrets import masked
+from rules_engine.schemas.base import zoned
 from rules_engine.schemas.refusals import as_invalid
 from rules_engine.spans.text import clean_text
 
@@ -110,8 +111,7 @@ class Form:
         if not (text := self.text(name)):
             return None
         try:
-            time = datetime.fromisoformat(text)
-            return (time if time.tzinfo else time.replace(tzinfo=UTC)).astimezone(UTC)
+            return zoned(datetime.fromisoformat(text)).astimezone(UTC)
         except (ValueError, OverflowError):
             raise Invalid(name, "is not a time", "Write it like 2026-12-01T09:30:00Z.") from None
 

@@ -11,6 +11,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, set_span_in_context
 
+from rules_engine.formats import clip
 from rules_engine.rules.redaction import Redactor
 from rules_engine.rules.target import Target
 from rules_engine.spans.events import EVALUATION_EVENT
@@ -38,9 +39,7 @@ def payload_of(score: Mapping[str, Any], redact: Sequence[str]) -> bytes:
             **score,
             **Redactor(redact).values({name: score[name] for name in ("comment", "string_value")}),
         }
-    comment = score["comment"]
-    if len(comment) > LONGEST_EXPLANATION:
-        comment = comment[: LONGEST_EXPLANATION - 1] + "…"
+    comment = clip(score["comment"], LONGEST_EXPLANATION)
     return orjson.dumps({name: score[name] for name in _KEPT} | {"comment": comment})
 
 

@@ -9,8 +9,9 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from rules_engine.durations import DAY
 from rules_engine.pipeline.ingest_refusals import Refusals
-from rules_engine.pipeline.runtime import DAY, Runtime
+from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import alerts, evaluations, meters, outbox
 from rules_engine.store.counts import HOUR, Counts
 from rules_engine.store.sql import Tx

@@ -4,10 +4,11 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from rules_engine.durations import DAY
 from rules_engine.exports.courier import Courier
 from rules_engine.exports.settings import otlp_settings, webhook_settings
 from rules_engine.exports.webhook import NoticeCourier
-from rules_engine.pipeline.runtime import DAY, Runtime
+from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import meters, outbox, retention
 from rules_engine.store.outbox import Destination
 from rules_engine.store.sql import Tx

@@ -12,6 +12,7 @@ import orjson
 from rules_engine.exports.courier import Courier, Round
 from rules_engine.exports.receipts import Receipt, send
 from rules_engine.exports.settings import WebhookSettings
+from rules_engine.formats import clip
 from rules_engine.judges.hosted.http import HttpClient
 from rules_engine.pipeline.runtime import Notice, Runtime
 from rules_engine.rules.redaction import Redactor
@@ -30,8 +31,7 @@ _LIVE_SPOT = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//)|(?<=\w\.)(?=[^\W\d])|(?<=
 
 def inert(text: str) -> str:
     """Makes text safe for Slack: its three escapes, and a zero-width space where it could ping or link."""
-    if len(text) > LONGEST_TEXT:
-        text = text[: LONGEST_TEXT - 1] + "…"
+    text = clip(text, LONGEST_TEXT)
     return html.escape(_LIVE_SPOT.sub("\u200b", clean_text(text)), quote=False)
 
 

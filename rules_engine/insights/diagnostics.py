@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
+from rules_engine.durations import DAY
 from rules_engine.formats import money, plural
 from rules_engine.judges.check.code import TIMEOUTS_BEFORE_PAUSE
 from rules_engine.judges.connection import Connection
 from rules_engine.pipeline.budget import spending
 from rules_engine.pipeline.pipeline import Pipeline
-from rules_engine.pipeline.runtime import DAY
 from rules_engine.rules.admission import mismatch
 from rules_engine.rules.matcher import Matcher
 from rules_engine.rules.purse import WARNING_SHARE

@@ -2,10 +2,11 @@
 
 import math
 
+from rules_engine.durations import DAY
 from rules_engine.insights.costs import Workload, likely_cost
 from rules_engine.insights.preview import preview, target_of
 from rules_engine.pipeline.pipeline import Pipeline
-from rules_engine.pipeline.runtime import DAY, Runtime
+from rules_engine.pipeline.runtime import Runtime
 from rules_engine.rules.admission import matching
 from rules_engine.rules.matcher import Matcher
 from rules_engine.rules.rule import Revision

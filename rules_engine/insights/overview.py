@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from rules_engine.durations import DAY
 from rules_engine.pipeline.pipeline import Pipeline
-from rules_engine.pipeline.runtime import DAY
 from rules_engine.rules.rule import Revision
 from rules_engine.store import counts, evaluations, scores
 from rules_engine.store.catalog import Catalog

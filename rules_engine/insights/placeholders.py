@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 from rules_engine.errors import Invalid
 from rules_engine.insights.recent_fields import recent_fields
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.rules.prompt import parse_prompt
+from rules_engine.rules.spelling import nearest
 from rules_engine.spans.conversation import CONVENTIONS, SOURCES
 
 _WITH_SPACES = re.compile(r"<<\s*(\w+(?: \w+){1,3})\s*>>")
@@ -27,6 +27,6 @@ async def doubtful_placeholders(pipeline: Pipeline, texts: Iterable[str]) -> lis
         except Invalid:  # Saving says so, beside the field.
             continue
         for name in variables:
-            if name not in known and (near := get_close_matches(name, known, n=1, cutoff=0.8)):
-                doubts.append(f"No recent span has {name}. Did you mean {near[0]}?")
+            if name not in known and (near := nearest(name, known, likeness=0.8)):
+                doubts.append(f"No recent span has {name}. Did you mean {near}?")
     return list(dict.fromkeys(doubts))

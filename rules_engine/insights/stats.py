@@ -6,10 +6,10 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from rules_engine.durations import DAY
 from rules_engine.errors import Invalid
 from rules_engine.insights.search import BATCH_ROWS, MAX_CANDIDATES, FilterSearch, in_batches
 from rules_engine.pipeline.pipeline import Pipeline
-from rules_engine.pipeline.runtime import DAY
 from rules_engine.pipeline.totals import COUNTED_COLUMNS, amounts_of
 from rules_engine.rules.filters import Filter
 from rules_engine.schemas.base import moment, period

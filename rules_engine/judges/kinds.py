@@ -1,6 +1,5 @@
 """The registered kinds of judge, the way from a rule to its kind, and the one way to a request."""
 
-import difflib
 from collections.abc import Mapping
 
 from rules_engine.errors import Invalid
@@ -19,6 +18,7 @@ from rules_engine.judges.provider import Provider
 from rules_engine.rules.redaction import RedactedSubject, Redactor
 from rules_engine.rules.render import Rendering
 from rules_engine.rules.rule import Revision
+from rules_engine.rules.spelling import nearest
 from rules_engine.rules.variables import Subject
 
 #: Each provider, and its kind, by the provider's name.
@@ -74,8 +74,8 @@ def connection_kind(connection: Connection) -> Kind:
     if connection.id.startswith(f"{connection.provider}:"):
         return BUILT_IN[connection.provider]
     if connection.provider not in KINDS:
-        near = difflib.get_close_matches(connection.provider.lower(), PROVIDERS, n=1)
-        guess = f"Did you mean {near[0]}? " if near else ""
+        near = nearest(connection.provider, PROVIDERS, likeness=0.6)
+        guess = f"Did you mean {near}? " if near else ""
         remedy = f"{guess}Use one of {', '.join(PROVIDERS)}; for a compatible host, add its baseUrl"
         raise Invalid("provider", f"{connection.provider[:50]!r} is not a provider", remedy)
     if not connection.mode:

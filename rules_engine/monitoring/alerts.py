@@ -11,11 +11,12 @@ from urllib.parse import urlencode
 
 import orjson
 
+from rules_engine.durations import DAY
 from rules_engine.formats import percent
 from rules_engine.insights.causes import top_slice
 from rules_engine.monitoring.unreachable import UNREACHABLE, announce_connections
 from rules_engine.pipeline.pipeline import Pipeline
-from rules_engine.pipeline.runtime import DAY, FinalVerdict, Notice, Runtime
+from rules_engine.pipeline.runtime import FinalVerdict, Notice, Runtime
 from rules_engine.rules.alerts import AlertCondition
 from rules_engine.rules.rule import Revision
 from rules_engine.schemas.alerts import AlertCase, AlertOut, AlertStatus

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
+from rules_engine.formats import clip
 from rules_engine.judges import kinds
 from rules_engine.judges.calls import MAX_REQUEST_BYTES, ask_together, asks_again, share_calls
 from rules_engine.judges.connection import Connection
@@ -20,7 +21,7 @@ from rules_engine.rules.questions import Answer, Declined, Request, Unreadable
 from rules_engine.rules.render import Rendering
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.variables import Subject
-from rules_engine.rules.verdict import Verdict
+from rules_engine.rules.verdict import Verdict, is_finding
 from rules_engine.spans.text import as_text, clean_text
 
 _EXCERPT_CHARACTERS = 160
@@ -47,14 +48,14 @@ class RowResult:
 
     @property
     def finding(self) -> bool:
-        return self.verdict.finding if self.verdict else self.status == "declined"
+        return is_finding(self.verdict, self.status)
 
     @property
     def excerpt(self) -> str:
         """The start of each value that the judge saw, so that a long one does not crowd out the others."""
         share = max(_EXCERPT_CHARACTERS // max(len(self.rendering.values), 1), 30)
         texts = ((name, as_text(value)) for name, value in self.rendering.values.items())
-        whole = " | ".join(f"{name}: {text[:share]}{'…' * (len(text) > share)}" for name, text in texts)
+        whole = " | ".join(f"{name}: {clip(text, share)}" for name, text in texts)
         return clean_text(" ".join(whole[: 2 * _EXCERPT_CHARACTERS].split()))
 
 

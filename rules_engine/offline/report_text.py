@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from rules_engine.formats import percent
+from rules_engine.formats import money, percent
 from rules_engine.schemas.evals import Baseline, EvalReport, RuleReport
 from rules_engine.schemas.reports import Report, rows_of
 from rules_engine.spans.text import clean_text
@@ -22,11 +22,7 @@ def report_lines(report: Report) -> Iterator[str]:
     counts = {"declined": report.declined, "skipped": report.skipped, "failed": report.failed}
     others = "".join(f", {count:,} {fate}" for fate, count in counts.items() if count)
     sample = f" (a sample of {report.sampled:,})" if report.sampled < report.rows else ""
-    cost = (
-        f" This run cost ${report.cost_usd:,.{4 if report.cost_usd >= 0.001 else 6}f}."
-        if report.cost_usd
-        else ""
-    )
+    cost = f" This run cost {money(report.cost_usd)}." if report.cost_usd else ""
     yield f"Judged {report.judged:,} of {rows_of(report.rows)}{sample}{others}.{cost}"
     yield from report.notes
     yield f"Judge: {report.judge.model}. {report.judge.description}"

@@ -10,13 +10,14 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 
 from rules_engine.batcher import Batcher
+from rules_engine.durations import DAY
 from rules_engine.errors import Invalid, Unavailable
 from rules_engine.formats import money, percent
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.judge import BadRequest, JudgeError, JudgeReply, OverBudget, TryLater
 from rules_engine.judges.kinds import connection_kind
 from rules_engine.pipeline.runtime import Notice, Runtime
-from rules_engine.rules.purse import DAY, WARNING_SHARE, Purse
+from rules_engine.rules.purse import WARNING_SHARE, Purse
 from rules_engine.rules.questions import Request
 from rules_engine.schemas.base import moment
 from rules_engine.schemas.connections import Spending

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from rules_engine.durations import DAY
 from rules_engine.pipeline.clock import LONGEST_ABSENCE_SECONDS
 from rules_engine.pipeline.outcome import Outcome
-from rules_engine.pipeline.runtime import DAY, Runtime
+from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import buckets, evaluations
 from rules_engine.store.catalog import Catalog
 from rules_engine.store.evaluations import Token

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from rules_engine.pipeline.runtime import DAY
+from rules_engine.durations import DAY
 from rules_engine.store import clock_repair
 from rules_engine.store.clock_repair import SKEW_SECONDS
 from rules_engine.store.sql import Tx

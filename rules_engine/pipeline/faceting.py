@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from rules_engine.durations import DAY
 from rules_engine.errors import Unavailable
 from rules_engine.pipeline.loading import spans_of
-from rules_engine.pipeline.runtime import DAY, Runtime
+from rules_engine.pipeline.runtime import Runtime
 from rules_engine.pipeline.verdicts import refresh_verdicts
 from rules_engine.rules.facets import Facet, facets_of, inherited, merged
 from rules_engine.rules.target import Target

@@ -13,7 +13,7 @@ from rules_engine.rules.questions import Answer, Declined, Request, Unreadable
 from rules_engine.rules.reasons import ErrorCode, ReasonCode, SkipCode, WaitCode
 from rules_engine.rules.rule import Revision
 from rules_engine.rules.target import Target
-from rules_engine.rules.verdict import Verdict
+from rules_engine.rules.verdict import Verdict, is_finding
 from rules_engine.schemas.evaluations import Status
 from rules_engine.store.tables.work import Evaluation
 
@@ -57,7 +57,7 @@ class Outcome(NamedTuple):
 
     @property
     def finding(self) -> bool:
-        return self.verdict.finding if self.verdict else self.status == "declined"
+        return is_finding(self.verdict, self.status)
 
     def put_off(self, until: float, code: WaitCode, reason: str) -> "Outcome":
         return self._replace(not_before=until, code=code, reason=reason)

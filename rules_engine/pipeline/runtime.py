@@ -4,13 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from rules_engine.durations import DAY
 from rules_engine.queue.interface import Queue
 from rules_engine.store.catalog import Catalog, CatalogCache
 from rules_engine.store.database import Database
 from rules_engine.store.sql import Tx
 from rules_engine.store.vault import Vault
-
-DAY = 86400.0
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-DAY = 86400.0
+from rules_engine.durations import DAY
+
 #: From this share of the budget on, users are warned.
 WARNING_SHARE = 0.8
 

@@ -117,9 +117,13 @@ def moment(seconds: float) -> datetime:
     return nearest if nearest.timestamp() <= seconds else nearest - timedelta.resolution
 
 
-def epoch(time: datetime | None) -> float | None:
+def zoned(time: datetime) -> datetime:
     """A time without a zone is in UTC."""
-    return None if time is None else (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def epoch(time: datetime | None) -> float | None:
+    return None if time is None else zoned(time).timestamp()
 
 
 def period(start: datetime | None, end: datetime | None, now: float) -> tuple[float, float]:

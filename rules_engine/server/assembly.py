@@ -19,11 +19,12 @@ import uvicorn
 from rules_engine.api.app import create_app
 from rules_engine.config.file.applying import apply_file
 from rules_engine.console import app as console
+from rules_engine.durations import DAY
 from rules_engine.errors import Invalid
 from rules_engine.exports.sending import exporting
 from rules_engine.monitoring import alerts
 from rules_engine.pipeline.pipeline import Pipeline
-from rules_engine.pipeline.runtime import DAY, PipelineOptions
+from rules_engine.pipeline.runtime import PipelineOptions
 from rules_engine.server.scheduler import scheduled
 from rules_engine.server.settings import Settings
 from rules_engine.server.timed_jobs import timed_jobs

@@ -4,8 +4,9 @@ import logging
 import math
 import time
 
+from rules_engine.durations import DAY
 from rules_engine.pipeline.clock import WatchedClock
-from rules_engine.pipeline.runtime import DAY, Runtime
+from rules_engine.pipeline.runtime import Runtime
 from rules_engine.store import clock_repair
 from rules_engine.store.clock_repair import SKEW_SECONDS
 from rules_engine.store.sql import Tx

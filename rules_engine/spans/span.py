@@ -21,7 +21,6 @@ STATUS_ERROR = 2
 @dataclass(frozen=True, slots=True)
 class Event:
     name: str
-    time_ns: int
     attributes: Attributes
 
 
@@ -180,8 +179,7 @@ class Span:
     @property
     def events(self) -> tuple[Event, ...]:
         return tuple(
-            Event(clean_text(event.name), event.time_unix_nano, Attributes(event.attributes))
-            for event in self._message.events
+            Event(clean_text(event.name), Attributes(event.attributes)) for event in self._message.events
         )
 
     def __repr__(self) -> str:

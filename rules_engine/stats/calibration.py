@@ -14,6 +14,7 @@ from itertools import accumulate
 from typing import Literal
 
 from rules_engine.errors import Invalid
+from rules_engine.formats import percent
 from rules_engine.stats.intervals import require_share, upper_bound
 
 _PLACES = 6  # A verdict is kept when its confidence, rounded to this many places, reaches the gate.
@@ -64,7 +65,8 @@ class Calibration:
     def explanation(self) -> str:
         """The outcome as a sentence for users. It fits labels and a second judge's answers alike."""
         if self.outcome == "certified":
-            return f"A gate of {self.confidence:g} is certified, and keeps {self.coverage:.0%} of verdicts."
+            kept = percent(self.coverage, 0)
+            return f"A gate of {self.confidence:g} is certified, and keeps {kept} of verdicts."
         if self.outcome == "too_few_labels":
             return f"No gate can be certified yet. Check about {self.labels_needed:,} more, drawn at random."
         return (

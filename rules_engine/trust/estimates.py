@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from rules_engine.errors import Invalid
+from rules_engine.formats import percent
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.runtime import Runtime
 from rules_engine.pipeline.verdicts import ChainStates
@@ -189,7 +190,7 @@ def unanswered(spent: Counts) -> str:
     if not (missing := sum(lost.values())):
         return ""
     due = missing + spent.scored
-    share = f"{missing / due:.0%}" if missing * 100 >= due else "under 1%"
+    share = percent(missing / due, 0)
     return (
         ", ".join(f"{number:,} {word}" for word, number in lost.items() if number) + f" ({share} of {due:,})"
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from rules_engine.formats import percent
 from rules_engine.schemas.base import moment
 from rules_engine.schemas.estimates import CoveredOut
 from rules_engine.stats.periods import Drawn, Period, Scored, by_period, find_periods
@@ -44,7 +45,7 @@ def part_covered(covered: CoveredOut | None) -> str:
     """The covered scores in words. Empty unless they leave out enough to warn of."""
     if covered is None or covered.share >= 1 - _UNREMARKABLE:
         return ""
-    share = f"{covered.share:.0%}" if covered.share >= 0.01 else "under 1%"
+    share = percent(covered.share, 0)
     start, end = as_utc(covered.start.timestamp()), as_utc(covered.end.timestamp())
     return f"{share} of the scores, written from {start} to {end}"
 
@@ -57,14 +58,14 @@ def uneven_labels(periods: Sequence[Period], noun: str = "random label") -> list
     found = []
     if not periods[-1].labels and (newer := periods[-1].scores / scores) > _UNREMARKABLE:
         found.append(
-            f"{newer:.0%} of the scores are newer than every one with a {noun}, and nothing is known of the "
-            "judge's errors on them."
+            f"{percent(newer, 0)} of the scores are newer than every one with a {noun}, and nothing is known "
+            "of the judge's errors on them."
         )
     sparse = [period for period in periods if 0 < 2 * period.density < labels / scores]
     if (share := sum(period.scores for period in sparse) / scores) > _UNREMARKABLE:
         few = sum(period.labels for period in sparse)
         found.append(
-            f"The {noun}s are spread unevenly: {share:.0%} of the scores have only {few:,} of the "
-            f"{labels:,}. Each period counts by its scores, so those few limit the precision."
+            f"The {noun}s are spread unevenly: {percent(share, 0)} of the scores have only {few:,} of "
+            f"the {labels:,}. Each period counts by its scores, so those few limit the precision."
         )
     return found

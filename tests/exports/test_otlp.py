@@ -11,9 +11,9 @@ from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as conventions
 from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
 
+from rules_engine.durations import DAY
 from rules_engine.exports import receipts
 from rules_engine.exports.sending import tidy
-from rules_engine.pipeline.runtime import DAY
 from tests.exports.receivers import HANG, HANG_UP, Post, Receiver, attributes, hurry, metric
 from tests.fakes import faults
 from tests.servers import eventually, free_port

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from rules_engine.durations import DAY
 from rules_engine.exports import webhook
 from rules_engine.exports.sending import tidy
-from rules_engine.pipeline.runtime import DAY, Notice
+from rules_engine.pipeline.runtime import Notice
 from tests.exports.receivers import HANG_UP, hurry, metric
 from tests.fakes import faults
 from tests.servers import eventually

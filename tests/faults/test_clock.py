@@ -4,8 +4,8 @@ import time
 
 import pytest
 
+from rules_engine.durations import DAY
 from rules_engine.pipeline.clock import WatchedClock
-from rules_engine.pipeline.runtime import DAY
 from rules_engine.server.housekeeping import tidy
 from rules_engine.store import outbox
 from tests.fakes.faults import overloaded

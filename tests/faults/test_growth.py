@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from rules_engine.pipeline.runtime import DAY
+from rules_engine.durations import DAY
 from tests.servers import eventually
 from tests.traffic import chat
 

@@ -11,6 +11,7 @@ from urllib.parse import unquote, unquote_plus
 import httpx
 import orjson
 
+from rules_engine.formats import clip
 from rules_engine.judges.chat.reply_cap import ReplyCap
 from rules_engine.judges.connection import Connection
 from rules_engine.judges.hosted import failures, http
@@ -180,7 +181,7 @@ class RemoteJudge:
     def _tidy(self, text: str) -> str:
         """One short line with no secret. It is cut last, so that no cut can leave half a key."""
         line = " ".join(self._scrub(text, _SHORTEST_IN_ERRORS).split())
-        return line if len(line) <= _MAX_ERROR_TEXT else line[: _MAX_ERROR_TEXT - 1] + "…"
+        return clip(line, _MAX_ERROR_TEXT)
 
 
 def _spellings(secrets: list[str]) -> list[str]:
