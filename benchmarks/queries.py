@@ -20,7 +20,7 @@ from rules_engine.pipeline.outcome import Outcome
 from rules_engine.pipeline.pipeline import Pipeline
 from rules_engine.pipeline.record import record
 from rules_engine.rules.facets import facets_of
-from rules_engine.rules.questions import DecisionAnswer
+from rules_engine.rules.questions import DecisionAnswer, DecisionRequest
 from rules_engine.rules.rule import Rule
 from rules_engine.server.housekeeping import tidy
 from rules_engine.store import evaluations
@@ -37,6 +37,7 @@ async def fill(path, count):
     now, draws = time.time() - DAYS * 86400, random.Random(2)
     pipeline = Pipeline(str(path), clock=lambda: now, environ={})
     usage = Usage("jev-1.14.0", 180, 400, 20, 0.0000168, "genai-prices")
+    request = DecisionRequest("jev-latest", {}, ())
 
     def configure(editor):
         editor.save_connection(Connection("judge", "judge", "typesafe", base_url="http://127.0.0.1:9"))
@@ -52,7 +53,7 @@ async def fill(path, count):
         for row in evaluations.page(tx, EvaluationQuery(), BATCH):
             revision, answer = catalog.rules[row.rule_id], DecisionAnswer(draws.betavariate(0.9, 0.3))
             facets = TargetFacets(facets_of([arrived[row.target]], whole=False))
-            begun = Outcome(row, revision, catalog.kind_of(revision), facets=facets)
+            begun = Outcome(row, revision, catalog.kind_of(revision), request, facets=facets)
             failed = draws.random() < 0.002
             outcomes.append(
                 begun.failed("unreadable", "No score.") if failed else begun.answered(answer, usage, now)
@@ -77,6 +78,8 @@ def requests(server):
         return datetime.fromtimestamp(time.time() - days * 86400, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
     trace = server.get("/v2/scores", limit=1, page=1000)["data"][0]["traceId"]
+    assert server.get("/evaluation-rules/rule-1/estimate")["scores"], "The statistics would time nothing."
+    server.patch("/evaluation-rules/rule-3", {"modelParams": {"model": "jev-preview"}})
     label = json.dumps([{"name": "span::app.route", "type": "eq", "value": "route-7"}])
     return {
         "scores, newest": f"{B}/v2/scores",
@@ -95,6 +98,7 @@ def requests(server):
         "chart, 24 hours": f"{B}/evaluation-rules/rule-1/stats",
         "chart, 30 days": f"{B}/evaluation-rules/rule-1/stats?start={since(30)}",
         "corrected pass rate": f"{B}/evaluation-rules/rule-1/estimate",
+        "corrected pass rate, new model": f"{B}/evaluation-rules/rule-3/estimate",
         "breakdown, 30 days": f"{B}/evaluation-rules/rule-1/breakdown?by=span::app.route&start={since(30)}",
         "why, 30 days": f"{B}/evaluation-rules/rule-1/why?start={since(30)}",
         "metrics": "/metrics",

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Select, exists, select, text, tuple_
 from rules_engine.store import evaluations
 from rules_engine.store.evaluations import PENDING
 from rules_engine.store.labels import outdated
-from rules_engine.store.sql import Tx, chunks, fetch
+from rules_engine.store.sql import Tx, chunks, fetch, looked_up
 from rules_engine.store.tables.results import LABELS, SCORES, Score
 from rules_engine.store.tables.telemetry import SPANS
 from rules_engine.store.tables.trust import SHUFFLED
@@ -71,7 +71,7 @@ def sample(tx: Tx, population: Population) -> tuple[list[Score], bool]:
     # A few among many lie at the newest end (a new model, a backfill), or at the start of their period.
     scan = SCAN + SCAN_FOR_EACH * len(shuffled)
     ends = [True] if _edge(tx, population, scan) is None else [True, False]
-    queries = (_at_one_end(population, scan, newest=end).order_by(_S.id.concat("")) for end in ends)
+    queries = (_at_one_end(tx, population, scan, newest=end).order_by(_S.id.concat("")) for end in ends)
     found = {score.id: score for query in queries for score in fetch(tx, Score, query.limit(SAMPLE + 1))}
     if all(score.id in found for score in shuffled):
         return [found[score_id] for score_id in sorted(found)[:SAMPLE]], len(found) <= SAMPLE
@@ -80,7 +80,10 @@ def sample(tx: Tx, population: Population) -> tuple[list[Score], bool]:
 
 def has_any(tx: Tx, population: Population) -> bool:
     """Whether it holds a score. A handful that lie among very many others may be missed."""
-    queries = (_shuffled(population), *(_at_one_end(population, SCAN, newest=end) for end in (True, False)))
+    queries = (
+        _shuffled(population),
+        *(_at_one_end(tx, population, SCAN, newest=end) for end in (True, False)),
+    )
     return any(tx.execute(query.limit(1)).first() for query in queries)
 
 
@@ -98,7 +101,7 @@ def next_drawn(tx: Tx, population: Population, limit: int) -> list[Score]:
     wanted = (~drawn, exists().where(SPANS.c.trace_id == _S.trace_id))
     found = fetch(tx, Score, _shuffled(population).where(*wanted).limit(limit))
     if len(found) < limit and _all_at_newest_end(tx, population):
-        rest = _at_one_end(population, SCAN, newest=True).where(text(f"NOT (scores.{SHUFFLED})"), *wanted)
+        rest = _at_one_end(tx, population, SCAN, newest=True).where(text(f"NOT (scores.{SHUFFLED})"), *wanted)
         found += fetch(tx, Score, rest.order_by(_S.id.concat("")).limit(limit - len(found)))
     return found
 
@@ -174,10 +177,10 @@ def _in_time(population: Population) -> list[ColumnElement[bool]]:
     return [_S.rule_id == population.rule_id, _S.created_at >= since, *until]
 
 
-def _at_one_end(population: Population, scan: int, *, newest: bool) -> Select[Any]:
+def _at_one_end(tx: Tx, population: Population, scan: int, *, newest: bool) -> Select[Any]:
     serials = select(_S.serial).where(*_in_time(population))
     serials = serials.order_by(_S.created_at.desc() if newest else _S.created_at).limit(scan)
-    return _READ.where(_S.serial.in_(serials.correlate(None)), *_within(population))
+    return _READ.where(looked_up(tx, _S.serial, serials.correlate(None)), *_within(population))
 
 
 def _within(population: Population) -> list[ColumnElement[bool]]:

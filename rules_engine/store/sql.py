@@ -10,12 +10,14 @@ from typing import Any, TypeVar
 from sqlalchemy import (
     JSON,
     ColumnElement,
+    CompoundSelect,
     Connection,
     Executable,
     Insert,
     Select,
     Table,
     Update,
+    any_,
     func,
     select,
     text,
@@ -90,6 +92,17 @@ def among(column: Any, numbers: Iterable[int]) -> ColumnElement[bool]:
     Whole numbers can be written into the statement, and so need no parameters.
     """
     found: ColumnElement[bool] = column.in_(text(",".join(f"{number:d}" for number in numbers) or "NULL"))
+    return found
+
+
+def looked_up(tx: Tx, key: Any, keys: Select[Any] | CompoundSelect[Any]) -> ColumnElement[bool]:
+    """Selects the rows whose keys a query gives, and reads no others.
+
+    Given IN, PostgreSQL may read the whole table first, if it expects few rows to meet the other conditions.
+    """
+    found: ColumnElement[bool] = (
+        key == any_(func.array(keys.scalar_subquery())) if is_postgres(tx) else key.in_(keys)
+    )
     return found
 
 
