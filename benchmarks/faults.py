@@ -12,23 +12,21 @@ The seed fixes what is done, but not the instant at which it lands. Needs Linux.
 import argparse
 import math
 import random
-import re
 import signal
 import sys
 import tempfile
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 import httpx
 
-from rules_engine.schemas.base import moment
+from benchmarks.fault_accounts import BUDGET, CAP, YEAR, account
 from tests.faults.network import Proxy
 from tests.faults.rig import MoodyJudge, Node, filled, small_disk, unable_to_write
 from tests.postgres import Postgres, query
@@ -36,17 +34,11 @@ from tests.servers import B, eventually
 from tests.traffic import TestSpan, as_protobuf, chat
 
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
-CAP = 40
-#: Dollars a day, at a tenth of a cent a token.
-BUDGET = 3
 #: Of each of the two senders.
 TRACES_A_SECOND = 1.5
-#: The retry of a call that failed many times in a row may be five minutes away.
-DRAIN_SECONDS = 420
 #: The promised times: for another node to go on where one is paused, and for a 503 from a silent database.
 TAKEOVER_SECONDS = 30
 REFUSAL_SECONDS = 10
-YEAR = 365 * 86400
 _STALLED_WRITES = """
     SELECT 1 FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND wait_event_type = 'Client'
         AND state_change < clock_timestamp() - interval '0.2 seconds'
@@ -68,45 +60,45 @@ class Run:
     def __init__(self, stack, kind, seed, tmpfs):
         self.report, self._seed = Report(), seed
         self._calm = threading.Event()
-        self._acknowledged = {}
+        self.acknowledged = {}
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folder.chmod(0o755)
         self._disk = stack.enter_context(small_disk(folder / "disk")) if tmpfs else None
-        self._postgres = stack.enter_context(Postgres(self._disk)) if kind == "postgres" else None
-        self._proxy = stack.enter_context(Proxy(self._postgres.url)) if self._postgres else None
+        self.postgres = stack.enter_context(Postgres(self._disk)) if kind == "postgres" else None
+        self._proxy = stack.enter_context(Proxy(self.postgres.url)) if self.postgres else None
         database = self._proxy.url if self._proxy else str((self._disk or folder) / "spanjudge.db")
-        self._judges = [stack.enter_context(MoodyJudge()) for _ in range(2)]
-        self._log = folder / "servers.log"
-        self._nodes = [Node(database, self._log) for _ in range(2 if self._postgres else 1)]
-        for node in self._nodes:
+        self.judges = [stack.enter_context(MoodyJudge()) for _ in range(2)]
+        self.log = folder / "servers.log"
+        self.nodes = [Node(database, self.log) for _ in range(2 if self.postgres else 1)]
+        for node in self.nodes:
             stack.callback(node.kill)
             stack.callback(node.http.close)
-        for node in self._nodes:
+        for node in self.nodes:
             node.wait_until_ready()
-        self._configure(self._nodes[0])
+        self._configure(self.nodes[0])
 
     def _configure(self, api):
-        cheap, costly = self._judges
+        cheap, costly = self.judges
         cheap.delay = costly.delay = 0.05
         cheap.decide = lambda state, question: 0.55 if "hard" in str(state) else 0.97
         limits = {"maxConcurrency": 64, "timeoutSeconds": 3}
         self._connections = [api.connection(cheap, **limits), api.connection(costly, "openai", **limits)]
         first, second = self._connections
         gate = {"decision": {"type": "noul", "confidence": 0.6}}
-        self._started = time.monotonic()
-        self._steady = api.rule(first, name="steady", modelParams=gate)
-        self._escalated = api.rule(second, name="escalated", after=[self._steady])
-        self._whole = api.rule(first, name="whole", scope="trace", settleSeconds=1)
-        self._session = api.rule(first, name="session", scope="session", settleSeconds=15)
+        self.started = time.monotonic()
+        self.steady = api.rule(first, name="steady", modelParams=gate)
+        self.escalated = api.rule(second, name="escalated", after=[self.steady])
+        self.whole = api.rule(first, name="whole", scope="trace", settleSeconds=1)
+        self.session = api.rule(first, name="session", scope="session", settleSeconds=15)
         capped = api.template("Is the capped answer to {{query}} kind?")
-        self._capped = api.rule(first, capped, name="capped", maxInvocationsPerHour=CAP, samplingRate=0.25)
+        self.capped = api.rule(first, capped, name="capped", maxInvocationsPerHour=CAP, samplingRate=0.25)
         prices = {"inputPricePerMillion": 1000, "outputPricePerMillion": 0}
         budgeted = api.connection(cheap, budgetUsdPerDay=BUDGET, **prices, **limits)
-        self._budgeted = api.rule(
+        self.budgeted = api.rule(
             budgeted, api.template("Is the budgeted answer to {{query}} kind?"), name="budgeted"
         )
         self._template = api.template("Is {{generation}} short?")
-        self._edited = api.rule(first, self._template, name="edited")
+        self.edited = api.rule(first, self._template, name="edited")
 
     def suffer(self, kills):
         with ThreadPoolExecutor(8) as pool:
@@ -118,12 +110,12 @@ class Run:
                 self._calm.set()
             for future in running:
                 future.result()
-        self._nodes[0].change(self._edited, enabled=True)
+        self.nodes[0].change(self.edited, enabled=True)
 
     def _strike(self, chance, kills):
         blows = [self._kill] * kills + [self._fill_disk, self._jump_clocks, self._send_huge_session]
-        blows += [partial(self._pause, node) for node in self._nodes]
-        blows += [self._crash_postgres, self._silence_postgres] * bool(self._postgres)
+        blows += [partial(self._pause, node) for node in self.nodes]
+        blows += [self._crash_postgres, self._silence_postgres] * bool(self.postgres)
         chance.shuffle(blows)
         for blow in blows:
             time.sleep(chance.uniform(0.2, 3))
@@ -131,11 +123,11 @@ class Run:
         self._wait_until_ready()
 
     def _wait_until_ready(self):
-        for node in self._nodes:
+        for node in self.nodes:
             node.wait_until_ready()
 
     def _kill(self, chance):
-        node = chance.choice(self._nodes)
+        node = chance.choice(self.nodes)
         if chance.random() < 0.8:  # The others may land while it starts.
             node.wait_until_ready()
             time.sleep(chance.uniform(0, 2))
@@ -146,25 +138,25 @@ class Run:
 
     def _crash_postgres(self, chance):
         self._wait_until_ready()
-        self._postgres.crash()
+        self.postgres.crash()
         time.sleep(chance.uniform(1, 4))
-        self._postgres.start()
+        self.postgres.start()
         self.report.counts["crashes of PostgreSQL"] += 1
 
     def _pause(self, node, chance):
         """In a cluster it aims at a write, and lasts until the other node has settled a trace."""
         self._wait_until_ready()
         self.report.counts["paused nodes"] += 1
-        if not self._postgres:
+        if not self.postgres:
             with node.paused():
                 time.sleep(chance.uniform(2, 6))
             return
-        [other] = (candidate for candidate in self._nodes if candidate is not node)
+        [other] = (candidate for candidate in self.nodes if candidate is not node)
         for tries_left in reversed(range(60)):
             time.sleep(chance.uniform(0, 0.2))
             with node.paused():
                 time.sleep(0.3)
-                if (in_a_write := query(self._postgres.url, _STALLED_WRITES)) or not tries_left:
+                if (in_a_write := query(self.postgres.url, _STALLED_WRITES)) or not tries_left:
                     self.report.counts["paused nodes that were in a write"] += bool(in_a_write)
                     self._expect_takeover(other, _trace(chance))
                     return
@@ -173,14 +165,14 @@ class Run:
         began = time.monotonic()
         with suppress(AssertionError):
             eventually(lambda: self._export(node, as_protobuf(spans)), 2 * TAKEOVER_SECONDS)
-            self._acknowledged |= {span.span_id: span for span in spans}
-            eventually(lambda: node.evaluations(self._whole, traceId=spans[0].trace_id), 2 * TAKEOVER_SECONDS)
+            self.acknowledged |= {span.span_id: span for span in spans}
+            eventually(lambda: node.evaluations(self.whole, traceId=spans[0].trace_id), 2 * TAKEOVER_SECONDS)
         self._expect_within(TAKEOVER_SECONDS, began, "until a trace was settled beside a paused node")
 
     def _silence_postgres(self, chance):
         self._wait_until_ready()
         with self._proxy.silent():
-            for node in self._nodes:
+            for node in self.nodes:
                 began = time.monotonic()
                 self.report.expect(not self._export(node, as_protobuf(_trace(chance))), "Stored nowhere")
                 self._expect_within(REFUSAL_SECONDS, began, "until a silent database gave 503")
@@ -197,7 +189,7 @@ class Run:
     def _jump_clocks(self, chance):
         self._wait_until_ready()
         for ahead in (YEAR, 0):
-            for node in self._nodes:
+            for node in self.nodes:
                 node.ahead.value = ahead
             time.sleep(chance.uniform(5, 8))
         self.report.counts["jumps of the clock"] += 1
@@ -208,19 +200,19 @@ class Run:
         attributes = {"session.id": "huge", "app.screenshot": "A" * 4_000_000}
         for turn in range(40):
             body = as_protobuf([chat(f"Turn {turn}?", attributes=attributes)])
-            eventually(partial(self._export, chance.choice(self._nodes), body), 120)
+            eventually(partial(self._export, chance.choice(self.nodes), body), 120)
         self.report.counts["huge sessions"] += 1
 
     def _fill_disk(self, _chance):
         self._wait_until_ready()
         counts = self.report.counts
-        writer = self._postgres.pid() if self._postgres else self._nodes[0].process.pid
+        writer = self.postgres.pid() if self.postgres else self.nodes[0].process.pid
         with filled(self._disk) if self._disk else unable_to_write(writer):
             before = counts["exports refused with 503"]
             eventually(lambda: counts["exports refused with 503"] >= before + 10, 180)
-        if self._postgres and not self._postgres.answers():  # It stops when it cannot write its log.
-            self._postgres.crash()
-            self._postgres.start()
+        if self.postgres and not self.postgres.answers():  # It stops when it cannot write its log.
+            self.postgres.crash()
+            self.postgres.start()
         counts["full disks"] += 1
 
     def _send(self, chance):
@@ -237,8 +229,8 @@ class Run:
                 self.report.counts["exports with duplicates"] += 1
             body = as_protobuf(batch) if batch else b""
             while batch and not self._calm.is_set():
-                if self._export(chance.choice(self._nodes), body):
-                    self._acknowledged |= {span.span_id: span for span in batch}
+                if self._export(chance.choice(self.nodes), body):
+                    self.acknowledged |= {span.span_id: span for span in batch}
                     sent.append(batch[:6])
                     break
                 if chance.random() < 0.02:
@@ -261,11 +253,11 @@ class Run:
             for mood in chance.sample(MoodyJudge.MOODS, len(MoodyJudge.MOODS)):
                 if self._calm.wait(chance.uniform(0.5, 3)):
                     return
-                chance.choices(self._judges, (2, 1))[0].suffer(mood, chance.uniform(0.5, 3))
+                chance.choices(self.judges, (2, 1))[0].suffer(mood, chance.uniform(0.5, 3))
                 self.report.counts[f"spells of a judge: {mood}"] += 1
 
     def _edit(self, chance):
-        edited, doomed = f"/evaluation-rules/{self._edited['id']}", []
+        edited, doomed = f"/evaluation-rules/{self.edited['id']}", []
         new_rule = {"name": "doomed", "evaluatorId": self._template["id"], "maxInvocationsPerHour": 0}
         while not self._calm.wait(chance.uniform(0.2, 1)):
             connection = {"llmConnectionId": chance.choice(self._connections)["id"]}
@@ -281,7 +273,7 @@ class Run:
                 ]
             )
             with suppress(httpx.TransportError):
-                response = chance.choice(self._nodes).http.request(method, B + path, json=body)
+                response = chance.choice(self.nodes).http.request(method, B + path, json=body)
                 allowed = response.is_success or response.status_code == 503 or method == "DELETE"
                 self.report.expect(
                     allowed and response.status_code != 500, f"{method} {path}: {response.text}"
@@ -292,116 +284,6 @@ class Run:
                     doomed.pop()
                 if response.is_success:
                     self.report.counts["rules deleted" if method == "DELETE" else "edits"] += 1
-
-    def account(self):
-        """Through the API alone, but for a look at PGQueuer's table."""
-        api, report = self._nodes[0], self.report
-        traces = defaultdict(list)
-        for span in self._acknowledged.values():
-            traces[span.trace_id].append(span)
-        with suppress(AssertionError):
-            eventually(lambda: api.evaluations(self._session), 60)
-        self._drain(api)
-        huge = api.evaluations(self._session)[:1]
-        report.expect([row["status"] for row in huge] == ["skipped"], f"The huge session ended as {huge}")
-        scores = Counter(
-            (score["ruleId"], score["traceId"], score["observationId"] or None)
-            for score in _every(api, "/v2/scores")
-        )
-        evaluations = defaultdict(list)
-        for one in _every(api, "/evaluations"):
-            key = (one["ruleId"], one["traceId"], one["spanId"])
-            evaluations[key].append(one)
-            report.counts[f"evaluations: {one['status']}"] += 1
-            report.expect(not _is_stuck(one), f"Still waiting: {one}")
-            report.expect(one["status"] == "scored" or one["reason"], f"No score and no reason: {one}")
-            report.expect(one["status"] != "scored" or (one["scoreId"] and scores[key]), f"No score: {one}")
-            report.expect(
-                "internal" not in one["reason"] and "Error)" not in one["reason"], f"Our fault: {one}"
-            )
-        for key, number in scores.items():
-            # A round of a trace that failed is listed beside the score, which it does not replace.
-            ended = Counter(evaluation["status"] for evaluation in evaluations[key])
-            once = ended["scored"] <= 1 and (key[2] is None or ended.total() == 1)
-            report.expect(once and number == ended["scored"] + ended["error"], f"{number} scores for {key}")
-        for trace_id, spans in traces.items():
-            self._account_for_trace(api, trace_id, spans, evaluations)
-        self._account_for_totals(api, evaluations)
-        report.counts["spans acknowledged"] = len(self._acknowledged)
-        for error in set(re.findall(r"Traceback(?s:.*?)\n(\w.*)", self._log.read_text())):
-            report.expect(False, f"A server logged a traceback: {error}")
-
-    def _drain(self, api):
-        quiet_after = time.monotonic() + 3  # Until then a trace may still be settling.
-
-        def drained():
-            time.sleep(0.5)
-            waiting = any(map(_is_stuck, api.evaluations(status="pending")))
-            jobs = self._postgres and query(
-                self._postgres.url, "SELECT 1 FROM pgqueuer WHERE status = 'picked'"
-            )
-            return time.monotonic() > quiet_after and not waiting and not jobs
-
-        with suppress(AssertionError):  # What still waits is reported with the rest.
-            eventually(drained, DRAIN_SECONDS)
-
-    def _account_for_trace(self, api, trace_id, spans, evaluations):
-        report, response = self.report, api.http.get(f"{B}/traces/{trace_id}")
-        stored = {one["spanId"]: one for one in response.json().get("spans", [])}
-        for span in spans:
-            report.expect(span.span_id in stored, f"The span {span.span_id} was acknowledged, and is lost")
-            if span.span_id not in stored or not span.parent_id:
-                continue
-            outcomes = {one["ruleId"]: one for one in stored[span.span_id]["outcomes"]}
-            for one in outcomes.values():
-                report.expect(one["outcome"] == "scored" or one["reason"], f"No reason: {one}")
-            steady, escalated = (
-                evaluations[rule["id"], trace_id, span.span_id] for rule in (self._steady, self._escalated)
-            )
-            report.expect(len(steady) == 1, f"The span {span.span_id} has {len(steady)} evaluations, not one")
-            unsure = any(one["reason"] == "unsure" for one in steady)
-            report.expect(
-                len(escalated) == unsure, f"The span {span.span_id} was not escalated as it should be"
-            )
-            capped = outcomes[self._capped["id"]]["outcome"]
-            explained = ("scored", "error", "capped", "sampled_out", "pending")
-            report.expect(capped in explained, f"Unexplained: {capped}")
-        if any(span.parent_id for span in spans):
-            rounds = evaluations[self._whole["id"], trace_id, None]
-            report.expect(rounds, f"The trace {trace_id} has no evaluation")
-
-    def _account_for_totals(self, api, evaluations):
-        report = self.report
-        for rule in (self._steady, self._escalated, self._whole, self._capped, self._edited):
-            ended = Counter(
-                one["status"] for key in evaluations if key[0] == rule["id"] for one in evaluations[key]
-            )
-            stats = api.stats(rule)
-            totals = (stats["scored"], stats["failed"], stats["skipped"])
-            expected = (ended["scored"], ended["error"], ended["skipped"])
-            report.expect(totals == expected, f"The totals of {rule['name']} are {totals}, not {expected}")
-        first_calls = {}
-        for call in self._judges[0].requests:
-            if "capped answer" in str(call.body["questions"]):
-                first_calls.setdefault(call.body["state"]["query"], call.at)
-        for number, at in enumerate(first_calls.values(), 1):
-            # A clock that jumps ahead fills the bucket once.
-            report.expect(
-                number <= 2 * CAP + CAP * (at - self._started) / 3600, f"The cap was exceeded: {number}"
-            )
-        start, end = (moment(time.time() + offset).isoformat() for offset in (-86400, 2 * YEAR))
-        spent = api.stats(self._budgeted, start=start, end=end)["costUsd"] or 0
-        # A clock that jumps ahead fills the purse once, too.
-        allowed = BUDGET * (2 + (time.monotonic() - self._started) / 86400)
-        report.expect(0 < spent <= allowed, f"${spent:.2f} was spent, where ${allowed:.2f} is allowed")
-        report.counts[f"cents spent under a budget of ${BUDGET} a day"] = round(spent * 100)
-        report.counts[f"spans judged under a cap of {CAP} an hour"] = len(first_calls)
-        report.counts["spans that the cap turned away"] = api.stats(self._capped)["capped"]
-
-
-def _is_stuck(evaluation):
-    """Spans that a cap let in while the clock was ahead rightly wait for their tokens once it is back."""
-    return evaluation["status"] == "pending" and evaluation["reasonCode"] != "awaiting_cap"
 
 
 def _trace(chance):
@@ -416,18 +298,11 @@ def _trace(chance):
     return [root, *(chat(f"Question {new_id(8)}?", reply, span_id=new_id(8), **ids) for reply in replies)]
 
 
-def _every(api, path):
-    for page in count(1):
-        if not (rows := api.get(path, limit=2000, page=page)["data"]):
-            return
-        yield from rows
-
-
 def fault_run(kind, kills, seed, tmpfs=False):
     with ExitStack() as stack:
         run = Run(stack, kind, seed, tmpfs)
         run.suffer(kills)
-        run.account()
+        account(run)
         return run.report
 
 
