@@ -11,6 +11,7 @@ from rules_engine.console.drawer import render_tab
 from rules_engine.console.forms import Form, as_percentage
 from rules_engine.console.pages import fragment, redirect
 from rules_engine.console.plots import position
+from rules_engine.durations import DAY
 from rules_engine.errors import Invalid
 from rules_engine.formats import utc
 from rules_engine.pipeline.pipeline import Pipeline
@@ -149,7 +150,7 @@ def _goal(form: Form, now: float, *, apply: bool) -> Calibrate:
     second = {} if against == _LABELS else {"against": "dependent", "dependentRuleId": against}
     if (days := form.number("days")) is not None and days <= 0:
         raise Invalid("days", "is not above 0", "Leave it blank to count all the traffic.")
-    start = None if days is None else utc(max(now - days * 86400, 0.0))
+    start = None if days is None else utc(max(now - days * DAY, 0.0))
     terms = {"targetError": target, "delta": delta, "start": start, "apply": apply}
     terms["expectedConfidence"] = form.number("confidence")
     return Calibrate.model_validate(terms | second)

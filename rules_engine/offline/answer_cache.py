@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from rules_engine.durations import DAY
 from rules_engine.errors import Unavailable
 from rules_engine.rules.questions import Answer
 from rules_engine.rules.render import Rendering
 from rules_engine.spans.text import as_text
 
-KEPT_SECONDS = 30 * 86400
+KEPT_SECONDS = 30 * DAY
 
 _TABLE = """
 CREATE TABLE IF NOT EXISTS answers (

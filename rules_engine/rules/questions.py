@@ -34,7 +34,7 @@ class Request(ABC):
 
     def joined(self, others: Sequence[Self]) -> Self:
         """One request for this and others with its sharing key, whose answers come in that order."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} has a sharing key, so it must define joined.")
 
     def likely_tokens(self, sharing: int = 1) -> float:
         """Its part of the input tokens of a call that `sharing` requests share."""

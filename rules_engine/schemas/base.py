@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, model_validator
 from pydantic.alias_generators import to_camel
 
+from rules_engine.durations import DAY
 from rules_engine.errors import Invalid
 from rules_engine.rules.spelling import suggest
 from rules_engine.spans.text import clean_text
@@ -129,7 +130,7 @@ def epoch(time: datetime | None) -> float | None:
 def period(start: datetime | None, end: datetime | None, now: float) -> tuple[float, float]:
     """The seconds at which a period starts and ends. By default it is the day up to now."""
     until = min(max(epoch(end) or 0.0, 0.0), _LAST_SECOND) if end else now
-    since = max(epoch(start) or 0.0, 0.0) if start else max(until - 86400, 0.0)
+    since = max(epoch(start) or 0.0, 0.0) if start else max(until - DAY, 0.0)
     if since >= until:
         raise Invalid("start", "is not before the end", "Give an earlier start, or a later end.")
     return since, until

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from sqlalchemy import (
     JSON,
     ColumnElement,
-    CompoundSelect,
     Connection,
     Executable,
     Insert,
@@ -95,7 +94,7 @@ def among(column: Any, numbers: Iterable[int]) -> ColumnElement[bool]:
     return found
 
 
-def looked_up(tx: Tx, key: Any, keys: Select[Any] | CompoundSelect[Any]) -> ColumnElement[bool]:
+def looked_up(tx: Tx, key: Any, keys: Select[Any]) -> ColumnElement[bool]:
     """Selects the rows whose keys a query gives, and reads no others.
 
     Given IN, PostgreSQL may read the whole table first, if it expects few rows to meet the other conditions.
